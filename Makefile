@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS := dev
+
+.PHONY: setup demo test lint docs bench
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	touch $@
+
+demo: setup
+	$(BIN)/pts run --granularity all
+	@echo
+	$(BIN)/pts sql "select event_type, count(*) as events from events group by all order by all"
+	@echo
+	$(BIN)/pts sql "select label, prob_before, prob_after, delta_low, delta_high \
+	  from pivotal_tokens order by abs(prob_delta) desc limit 5"
+
+test: setup
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Rewrites the generated files that the tests check.
+docs: setup
+	$(BIN)/python -m tests.generated
+
+# `make bench ONLY=sampler` runs one benchmark.
+bench: setup
+	$(BIN)/python -m tests.benchmarks $(ONLY)

@@ -1,0 +1,1 @@
+"""Outside files to our records, one module per format."""

@@ -1,0 +1,71 @@
+"""What every file reader yields, and how text files are opened."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from pts.errors import PtsError, first_line
+from pts.schema.values import to_json
+
+MAX_RECORD_CHARS = 64 * 2**20
+MAX_DEPTH = 100
+NOT_UTF8 = "it is not UTF-8 text; save the file as UTF-8"
+
+
+class Entry(NamedTuple):
+    """One record of a file, or a stretch of text where one should have been."""
+
+    line: int
+    """Where it starts, from 1; the row number in a format without lines."""
+    value: Any
+    text: str | None = None
+    problem: str | None = None
+
+    @property
+    def raw(self) -> str:
+        if self.text is not None:
+            return self.text
+        try:
+            return to_json(self.value)
+        except TypeError:
+            return repr(self.value)
+
+
+@contextmanager
+def open_text(path: Path, *, newline: str | None = None) -> Iterator[TextIO]:
+    """Open UTF-8 text. Bytes that are not UTF-8 survive, for `is_utf8` to find line by line."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(
+            path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline=newline
+        ) as file:
+            yield file
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise PtsError(f"cannot read {path}: {cause}") from error
+
+
+def bounded_lines(file: TextIO, path: Path) -> Iterator[str]:
+    while line := file.readline(MAX_RECORD_CHARS + 1):
+        if len(line) > MAX_RECORD_CHARS:
+            raise too_large(path)
+        yield line
+
+
+def too_large(path: Path) -> PtsError:
+    return PtsError(
+        f"{path} has a record of over {MAX_RECORD_CHARS // 2**20} MB, or one that never ends; "
+        "write one record per line"
+    )
+
+
+def is_utf8(text: str) -> bool:
+    if "\0" in text:
+        return False
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False

@@ -1,0 +1,69 @@
+"""Chooses the reader for a file or a dataset."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pts.errors import PtsError, first_line
+from pts.ingest.entries import Entry
+from pts.ingest.json_file import read_json
+
+CSV_SUFFIXES = (".csv", ".tsv")
+_FILE_SUFFIXES = (*CSV_SUFFIXES, ".jsonl", ".json", ".ndjson", ".parquet", ".txt", ".xlsx")
+_BATCH_ROWS = 1000
+
+
+def format_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_local_file(source: str) -> bool:
+    """Say whether `source` names a file, not a dataset. A missing file is an error."""
+    path = Path(source)
+    if path.exists():
+        if not path.is_dir() and not path.is_file():
+            raise PtsError(f"{source} is a pipe or a device; save its contents to a file first")
+        return path.is_file()
+    if format_suffix(path) in _FILE_SUFFIXES or source.startswith((".", "/", "~")):
+        raise PtsError(f"there is no file or folder {source}")
+    return False
+
+
+def read_source(source: str, *, config: str | None = None, split: str = "train") -> Iterator[Entry]:
+    """Stream the records of a JSON, JSONL or Parquet file, or of anything `datasets` loads."""
+    if not is_local_file(source):
+        return _read_dataset(source, config, split)
+    path = Path(source)
+    if format_suffix(path) == ".xlsx":
+        raise PtsError(f"{source} is an Excel workbook; save the sheet as CSV UTF-8")
+    return _read_parquet(path) if format_suffix(path) == ".parquet" else read_json(path)
+
+
+def _read_parquet(path: Path) -> Iterator[Entry]:
+    try:
+        with path.open("rb") as file:
+            batches = pq.ParquetFile(file).iter_batches(batch_size=_BATCH_ROWS)
+            rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict"))
+            for number, row in enumerate(rows, start=1):
+                yield Entry(number, row)
+    except (OSError, pa.ArrowException) as error:
+        raise PtsError(f"cannot read {path} as Parquet: {first_line(error)}") from error
+
+
+def _read_dataset(name: str, config: str | None, split: str) -> Iterator[Entry]:
+    import datasets
+
+    try:
+        dataset = datasets.load_dataset(name, config, split=split)
+    except Exception as error:  # datasets and the hub client raise many unrelated types
+        detail = " ".join(str(error).split())[:300] or type(error).__name__
+        raise PtsError(
+            f"cannot load the dataset {name} (split {split}): {detail}\n"
+            "Check its name, --config and --split, or give a local file"
+        ) from error
+    batches = dataset.with_format("arrow").iter(batch_size=_BATCH_ROWS)
+    rows = (row for batch in batches for row in batch.to_pylist())
+    for number, row in enumerate(rows, start=1):
+        yield Entry(number, row)

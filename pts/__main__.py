@@ -1,0 +1,3 @@
+from pts.cli import main
+
+main()

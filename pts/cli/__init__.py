@@ -1,0 +1,64 @@
+"""The `pts` command. Each command parses its arguments, calls the library and prints.
+
+Commands import the library when they run, so that `pts --help` and `pts sql` start quickly.
+"""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from pts.cli import query, search
+from pts.cli.options import join_repeated_values
+from pts.cli.terminal import say
+from pts.errors import PtsError
+from pts.version import VERSION
+
+app = typer.Typer(
+    help="Find where a model's reasoning was decided; store it in Parquet; query it in SQL.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (search.run, query.sql, query.runs):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(VERSION)
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        say(context.get_help())
+        raise typer.Exit(1)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command. Success returns; a failure is a short message and `SystemExit`."""
+    # A scheduler's SIGTERM then commits what is buffered, as Ctrl-C does.
+    is_main = threading.current_thread() is threading.main_thread()
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    try:
+        app(join_repeated_values(sys.argv[1:] if argv is None else argv), prog_name="pts")
+    except SystemExit as exit_:
+        if exit_.code == 130:
+            say("Interrupted. What was committed is safe; repeat the command to go on.")
+        if exit_.code:
+            raise
+    except PtsError as error:
+        if os.environ.get("PTS_DEBUG"):
+            raise
+        say(f"error: {error}")
+        raise SystemExit(1) from None
+    finally:
+        if handler is not None:
+            signal.signal(signal.SIGTERM, handler)

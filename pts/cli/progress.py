@@ -1,0 +1,79 @@
+"""Shows a run's progress on stderr: a bar in a terminal, and occasional lines in a log."""
+
+import time
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from pts.cli.terminal import say
+from pts.runners.observer import Observer
+
+_LOG_EVERY_SECONDS = 20.0
+
+
+class ProgressDisplay(Observer):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._live = Live(self, console=self._console, refresh_per_second=2, redirect_stdout=False)
+        self._total, self._unit, self._tokens = 0, "", 0
+        self._done = self._done_before = 0.0
+        self._started = self._advanced = self._logged = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._live.is_started:
+            self._live.stop()
+        elif self._total and error is None:
+            say(self._status())
+
+    def note(self, message: str) -> None:
+        say(message)
+
+    def start(self, total: int, *, done: int = 0, unit: str) -> None:
+        self._total, self._unit, self._done, self._done_before = total, unit, done, done
+        self._started = self._logged = time.monotonic()
+        if self._console.is_terminal:
+            self._live.start()
+
+    def advance_to(self, done: float) -> None:
+        self._done, self._advanced = max(self._done, done), time.monotonic()
+        self._log()
+
+    def count_tokens(self, count: int) -> None:
+        self._tokens += count
+        self._log()
+
+    def __rich__(self) -> Table:
+        line = Table.grid(padding=(0, 1))
+        line.add_row(ProgressBar(self._total, self._done, width=20), Text(self._status()))
+        return line
+
+    def _log(self) -> None:
+        if not self._console.is_terminal and time.monotonic() - self._logged > _LOG_EVERY_SECONDS:
+            self._logged = time.monotonic()
+            say(self._status())
+
+    def _status(self) -> str:
+        elapsed = max(time.monotonic() - self._started, 1e-9)
+        parts = [f"{int(self._done):,}/{self._total:,} {self._unit}"]
+        if self._tokens:
+            parts.append(f"{self._tokens / elapsed:,.0f} tokens/s")
+        parts.append(f"{timedelta(seconds=round(elapsed))} elapsed")
+        if self._done_before < self._done < self._total:
+            pace = (self._advanced - self._started) / (self._done - self._done_before)
+            left = pace * (self._total - self._done)
+            parts.append(f"about {timedelta(seconds=round(left))} left")
+        return ", ".join(parts)

@@ -1,0 +1,126 @@
+"""`pts sql` and `pts runs`."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pts.cli.formats import Format, json_text, print_rows
+from pts.cli.options import WarehouseOption, option
+from pts.cli.terminal import say
+from pts.errors import PtsError
+
+if TYPE_CHECKING:
+    from pts.store.catalog import Connection
+    from pts.store.warehouse import Warehouse
+
+FormatOption = Annotated[
+    Format, typer.Option("--format", help="How to print the rows.", case_sensitive=False)
+]
+
+
+def sql(
+    query: Annotated[
+        str | None, typer.Argument(help="The SQL, or - to read it from stdin.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+    exact: Annotated[
+        bool, option("Do not round, cut or guard anything in a table or CSV.", "--exact")
+    ] = False,
+    views: Annotated[
+        bool, option("Print the SQL that loads our views into any DuckDB client.", "--views")
+    ] = False,
+    warehouse_path: WarehouseOption = None,
+) -> None:
+    """Query the warehouse.
+
+    \b
+    Examples:
+      pts sql "select label, prob_delta from pivotal_tokens order by abs(prob_delta) desc"
+      pts sql --views > views.sql && duckdb -init views.sql
+    """
+    import duckdb
+
+    from pts.store.catalog import open_views, views_script
+
+    if views == (query is not None):
+        raise PtsError('give either a query, as in pts sql "from events", or --views')
+    warehouse = _open(warehouse_path)
+    if query is None:
+        print(views_script(warehouse))
+        return
+    with open_views(warehouse) as connection:
+        try:
+            cursor = connection.execute(sys.stdin.read() if query == "-" else query)
+            if cursor is None or not cursor.description:
+                raise PtsError("the query is empty")
+            names = [column[0] for column in cursor.description]
+            print_rows(names, _rows(cursor), form, exact=exact)
+        except duckdb.Error as error:
+            raise PtsError(_explain(error)) from error
+
+
+def runs(
+    run: Annotated[
+        str | None, typer.Argument(help="A run's id, a prefix of it, or latest: show its manifest.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+    warehouse_path: WarehouseOption = None,
+) -> None:
+    """List the runs, or print one run's manifest as JSON.
+
+    \b
+    Examples:
+      pts runs
+      pts runs latest
+    """
+    from pts import sql
+    from pts.store.catalog import open_views
+    from pts.store.runs import find_run
+
+    warehouse = _open(warehouse_path)
+    if run is not None:
+        print(json_text(find_run(warehouse, run), indent=2))
+        return
+    with open_views(warehouse) as connection:
+        cursor = connection.execute(sql.query("run_list"))
+        names, rows = [column[0] for column in cursor.description], _rows(cursor)
+        shortened = ([row[0][:12], *row[1:]] for row in rows)
+        print_rows(names, shortened if form is Format.TABLE else rows, form)
+
+
+def _open(path: Path | None) -> "Warehouse":
+    from pts.store.warehouse import Warehouse, locate
+
+    if path is None and not os.environ.get("PTS_WAREHOUSE") and not locate().exists():
+        say("There is no ./warehouse yet, so every view is empty. `pts run` creates it.")
+        return Warehouse()
+    return Warehouse.open(path)
+
+
+def _rows(cursor: "Connection") -> Iterator[Sequence[Any]]:
+    is_json = [str(column[1]) == "JSON" for column in cursor.description]
+    while batch := cursor.fetchmany(2048):
+        for row in batch:
+            pairs = zip(row, is_json, strict=True)
+            yield [json.loads(value) if parse and value else value for value, parse in pairs]
+
+
+def _explain(error: Exception) -> str:
+    from pts.schema.scales import NO_MIN_SCORE
+
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    message = "\n".join(line for line in lines[:2] if not line.startswith("LINE"))[:500]
+    if re.search(r'"score"|\bmin_score\b', "".join(lines[:1]), re.IGNORECASE) or (
+        "filter_events" in message and "min_score" in str(error)
+    ):
+        return (
+            f"no view has a score, and {NO_MIN_SCORE} in filter_events(). "
+            "The columns are prob_delta, readout_score and readout_cosine"
+        )
+    return message

@@ -1,0 +1,1 @@
+"""Events to the files that other tools read."""

@@ -1,0 +1,51 @@
+"""One call of `EventStorage.filter`, as a test on events and as SQL."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pts.schema.events import EMITTED, EVENT_LATENT, CausalReasoningEvent
+from pts.schema.rows import escape_surrogates
+from pts.schema.scales import reaches
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventFilter:
+    equal: dict[str, Any] = field(default_factory=dict)
+    """Stored columns and the values that they must have."""
+    layer_range: tuple[int, int] | None = None
+    min_prob_delta: float | None = None
+    min_readout_score: float | None = None
+    predicate: Callable[[CausalReasoningEvent], Any] | None = None
+    """Only Python can apply this."""
+
+    def accepts(self, event: CausalReasoningEvent) -> bool:
+        if any(getattr(event, name) != value for name, value in self.equal.items()):
+            return False
+        if self.layer_range is not None:
+            low, high = self.layer_range
+            if event.layer is None or not low <= event.layer <= high:
+                return False
+        if self.min_prob_delta is not None and event.event_type in EMITTED:
+            size = None if event.prob_delta is None else abs(event.prob_delta)
+            if not reaches(size, self.min_prob_delta):
+                return False
+        judged = self.min_readout_score if event.event_type == EVENT_LATENT else None
+        if judged is not None and not reaches(event.score, judged):
+            return False
+        return self.predicate is None or bool(self.predicate(event))
+
+    def conditions(self) -> list[tuple[str, list[Any]]]:
+        """Return SQL conditions with their parameters, for all but the predicate."""
+        found = [(f"{name} = ?", [escape_surrogates(value)]) for name, value in self.equal.items()]
+        if self.layer_range is not None:
+            found.append(("layer between ? and ?", list(self.layer_range)))
+        if self.min_prob_delta is not None:
+            clause = "visibility <> 'emitted' or reaches(abs(prob_delta), ?)"
+            found.append((clause, [self.min_prob_delta]))
+        if self.min_readout_score is not None:
+            clause = (
+                "granularity <> 'latent' or reaches(coalesce(readout_score, readout_cosine), ?)"
+            )
+            found.append((clause, [self.min_readout_score]))
+        return found

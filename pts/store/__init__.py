@@ -1,0 +1,1 @@
+"""The warehouse: immutable Parquet segments, a ledger of them, and DuckDB views on top."""

@@ -1,0 +1,89 @@
+"""A run's life in the store: its status rows, and buffered appends."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from types import TracebackType
+from typing import Any, Self
+
+from pts.errors import PtsError, first_line
+from pts.schema.events import CausalReasoningEvent
+from pts.schema.records import Manifest, Record, RunRecord, Status
+from pts.schema.tables import TABLES
+from pts.store.catalog import blank_connection, fetch, scan
+from pts.store.writer import Writer
+
+COMMIT_SECONDS = 10.0
+COMMIT_ROWS = 20_000
+
+
+class RunWriter:
+    """Marks a run `running` on entry, and `complete` or `failed` on exit.
+
+    What one call to `add` brings is committed together. A complete run stays complete.
+    """
+
+    def __init__(self, writer: Writer, manifest: Manifest) -> None:
+        self.writer = writer
+        self.manifest = manifest
+        self.run_id = manifest.run_id
+        self._buffer: list[tuple[int, tuple[Record | CausalReasoningEvent, ...]]] = []
+        self._buffered_rows = 0
+        self._committed_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.mark("running")
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.flush()
+            self.mark("complete")
+            return
+        reason = "interrupted" if isinstance(error, KeyboardInterrupt) else first_line(error)
+        # On a full disk these fail too, and the first error is the one to report.
+        with suppress(PtsError):
+            self.flush()
+        with suppress(PtsError):
+            self.mark("failed", reason)
+
+    def add(self, *records: Record | CausalReasoningEvent, unit: int) -> None:
+        self._buffer.append((unit, records))
+        self._buffered_rows += len(records)
+        waited = time.monotonic() - self._committed_at
+        if waited >= COMMIT_SECONDS or self._buffered_rows >= COMMIT_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._buffer:
+            units = [unit for unit, _ in self._buffer]
+            records = [record for _, group in self._buffer for record in group]
+            self.writer.append(self.run_id, records, units=(min(units), max(units)))
+        self._buffer, self._buffered_rows, self._committed_at = [], 0, time.monotonic()
+
+    def mark(self, status: Status, error: str | None = None) -> None:
+        with self.writer.transaction():
+            if all(row["status"] != "complete" for row in self.stored("runs", "status")):
+                record = RunRecord(
+                    **vars(self.manifest), status=status, error=error, recorded_at=datetime.now(UTC)
+                )
+                self.writer.append(self.run_id, [record])
+
+    def stored(self, table: str, columns: str, *, unit: int | None = None) -> list[dict[str, Any]]:
+        """Return this run's committed rows; with `unit`, from the segments that may hold it."""
+        warehouse = self.writer.warehouse
+        files = warehouse.files(
+            segment
+            for segment in warehouse.segments()
+            if (segment.table, segment.run_id) == (table, self.run_id)
+            and segment.may_hold(None if unit is None else (unit, unit))
+        )
+        if not files:
+            return []
+        with blank_connection() as connection:
+            return fetch(connection, f"select {columns} from ({scan(TABLES[table], files)})")

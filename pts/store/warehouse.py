@@ -1,0 +1,80 @@
+"""A warehouse folder, and the reading of what is committed in it."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pts.errors import PtsError, first_line
+from pts.schema.tables import FORMAT_VERSION
+from pts.store.ledger import Ledger, Segment
+
+PathLike = str | os.PathLike[str]
+
+FORMAT_FILE = "format.json"
+# What a folder may hold before its first commit.
+_SCAFFOLD = {"README.md", "staging", "ledger.jsonl"}
+
+
+def locate(path: PathLike | None = None) -> Path:
+    """Return `path`, or else `PTS_WAREHOUSE`, or else ./warehouse."""
+    return Path(path or os.environ.get("PTS_WAREHOUSE") or "warehouse").expanduser().absolute()
+
+
+class Warehouse:
+    """A handle that reads. `Writer` appends, and nothing updates or deletes."""
+
+    def __init__(self, path: PathLike | None = None) -> None:
+        self.path = locate(path)
+        self.ledger = Ledger(self.path / "ledger.jsonl")
+        if self.path.exists() and not self.path.is_dir():
+            raise PtsError(f"{self.path} is a file, but a warehouse is a folder")
+        self.exists()
+
+    @classmethod
+    def open(cls, path: PathLike | None = None) -> "Warehouse":
+        """Open for reading, so that a mistyped path is an error and not an empty result."""
+        warehouse = cls(path)
+        folder = warehouse.path
+        is_new = folder.is_dir() and all(
+            entry.name in _SCAFFOLD or entry.name.startswith(".") for entry in folder.iterdir()
+        )
+        if not is_new and not warehouse.exists():
+            raise PtsError(
+                f"there is no warehouse at {folder}; check the path, "
+                "or create one with `pts run` or `pts import`"
+            )
+        return warehouse
+
+    def exists(self) -> bool:
+        """Say whether the folder is set up as a warehouse. A newer format is an error."""
+        marker = self.path / FORMAT_FILE
+        try:
+            version = int(json.loads(marker.read_bytes())["format"])
+        except FileNotFoundError:
+            return False
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise PtsError(f"cannot read the format in {marker}: {first_line(error)}") from error
+        if version > FORMAT_VERSION:
+            raise PtsError(
+                f"{self.path} has warehouse format {version}, and this pts reads up to "
+                f"format {FORMAT_VERSION}; upgrade pts"
+            )
+        return True
+
+    def segments(self) -> list[Segment]:
+        """Return the segments of every commit that is wholly in place, oldest first."""
+        if not self.exists():
+            return []
+        try:
+            self.ledger.refresh()
+        except OSError as error:
+            raise PtsError(f"cannot read {self.ledger.path}: {error.strerror}") from error
+        commits = self.ledger.commits
+        # Each writer finishes the commit before its own, so only the last can be on its way.
+        if commits and any((self.path / s.staged_path).exists() for s in commits[-1]):
+            commits = commits[:-1]
+        return [segment for commit in commits for segment in commit]
+
+    def files(self, segments: Iterable[Segment]) -> list[str]:
+        return [f"{self.path}/{segment.path}" for segment in segments]

@@ -1,0 +1,82 @@
+"""A grader that the user wrote, named as `module:function` or `path/to/file.py:function`."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pts.errors import PtsError, brief, first_line
+from pts.ingest.questions import Question
+from pts.runners.grading.types import GraderError, Verdict
+
+_PARAMETERS = ("query", "response", "answer")
+
+
+class FunctionGrader:
+    """Calls a function with whichever of `query`, `response` and `answer` it names."""
+
+    def __init__(self, function: Callable[..., Any], name: str, source_hash: str = "") -> None:
+        self.name, self.source_hash, self._function = name, source_hash, function
+        parameters = inspect.signature(function).parameters
+        self._wanted = [name for name in _PARAMETERS if name in parameters]
+        required = {
+            p.name
+            for p in parameters.values()
+            if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+        if "response" not in self._wanted or not required <= set(self._wanted):
+            raise PtsError(
+                f"the grader {name} takes ({', '.join(parameters)}); "
+                "name its parameters response and, as needed, query and answer"
+            )
+
+    @property
+    def needs_answers(self) -> bool:
+        return "answer" in self._wanted
+
+    def grade(self, question: Question, response: str) -> Verdict:
+        answers = question.answers
+        values = {
+            "query": question.query,
+            "response": response,
+            "answer": answers[0] if len(answers) == 1 else list(answers),
+        }
+        try:
+            result = self._function(**{name: values[name] for name in self._wanted})
+        except (Exception, SystemExit) as error:
+            raise GraderError(
+                f"the grader {self.name} raised {type(error).__name__}: {first_line(error)}, "
+                f"on the response {brief(response)}"
+            ) from error
+        result = result.item() if getattr(result, "shape", None) == () else result
+        if not isinstance(result, int | float) or result not in (0, 1):
+            raise GraderError(
+                f"the grader {self.name} returned {brief(result)}, not True or False, "
+                f"on the response {brief(response)}"
+            )
+        return Verdict(bool(result), None)
+
+
+def load_function_grader(spec: str) -> FunctionGrader:
+    module_name, _, function_name = spec.rpartition(":")
+    folder = Path.cwd()
+    if module_name.endswith(".py"):
+        folder, module_name = Path(module_name).absolute().parent, Path(module_name).stem
+    sys.path.insert(0, str(folder))
+    try:
+        importlib.invalidate_caches()
+        module = importlib.import_module(module_name)
+        function = getattr(module, function_name)
+    except Exception as error:  # importing runs the user's code
+        raise PtsError(f"cannot load the grader {spec}: {first_line(error)}") from error
+    finally:
+        sys.path.remove(str(folder))
+    if not callable(function):
+        raise PtsError(f"the grader {spec} is not a function")
+    # The file's hash is part of the run's id, so an edited grader starts a new run.
+    file = getattr(module, "__file__", None)
+    source_hash = hashlib.sha256(Path(file).read_bytes() if file else b"").hexdigest()
+    return FunctionGrader(function, f"{module_name}:{function_name}", source_hash)

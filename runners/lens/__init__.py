@@ -1,0 +1,1 @@
+"""Reading vocabulary tokens from hidden states."""

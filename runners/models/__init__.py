@@ -1,0 +1,1 @@
+"""Loading models, and all that we know about their architectures and tokenizers."""

@@ -1,0 +1,140 @@
+"""Reads block outputs from any transformers causal model, and unembeds them.
+
+No final norm or head is looked up by name. To unembed a state, the model's own forward pass runs
+with its blocks replaced by that state, so whatever follows them (a norm under any name, a logit
+scale, a soft cap) is applied. A check against the model's real output guards the method.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pts.errors import PtsError
+from pts.runners.models.loading import LanguageModel
+
+
+class _DeepEnoughError(Exception):
+    """Ends a forward pass once the deepest wanted block has run."""
+
+
+class Anatomy:
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
+        self._blocks_name, self._blocks = self._find_blocks()
+        self._check_against_real_output()
+
+    @property
+    def num_layers(self) -> int:
+        return len(self._blocks)
+
+    def layer_name(self, layer: int) -> str:
+        return f"{self._blocks_name}.{layer}"
+
+    @torch.inference_mode()
+    def block_outputs(
+        self, token_ids: Sequence[int], *, layers: Sequence[int], positions: Sequence[int]
+    ) -> Tensor:
+        """Return [layers, positions, width] from one forward pass."""
+        states: dict[int, Tensor] = {}
+
+        def keep(layer: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
+            states[layer] = _hidden(output)[0, list(positions)]
+            if layer == max(layers):
+                raise _DeepEnoughError
+
+        ids = torch.tensor([token_ids[: max(positions) + 1]], device=self._model.device)
+        with self._hooks(layers, keep), suppress(_DeepEnoughError):
+            self._model.module(input_ids=ids, use_cache=False)
+        return torch.stack([states[layer] for layer in layers])
+
+    @torch.inference_mode()
+    def unembed(self, states: Tensor) -> Tensor:
+        """Turn [rows, width] into [rows, vocabulary] logits, as if the last block gave them."""
+        hidden = states[:, None]
+        output = hidden if self._extra_outputs is None else (hidden, *self._extra_outputs)
+        ids = torch.zeros(len(states), 1, dtype=torch.long, device=states.device)
+        with replaced_forwards(dict.fromkeys(self._blocks, lambda *_, **__: output)):
+            logits: Tensor = self._model.module(input_ids=ids, use_cache=False).logits
+        return logits[:, 0].float()
+
+    @contextmanager
+    def _hooks(self, layers: Sequence[int], hook: Callable[..., None]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for layer in layers:
+                handle = self._blocks[layer].register_forward_hook(partial(hook, layer))
+                stack.callback(handle.remove)
+            yield
+
+    def _find_blocks(self) -> tuple[str, nn.ModuleList]:
+        count = getattr(self._model.config, "num_hidden_layers", None)
+        stacks = [
+            (name, module)
+            for name, module in self._model.module.named_modules()
+            if isinstance(module, nn.ModuleList) and len(module) == count
+        ]
+        if not stacks:
+            raise self._unsupported("it has no list of num_hidden_layers blocks")
+        return max(stacks, key=lambda stack: sum(p.numel() for p in stack[1].parameters()))
+
+    @torch.inference_mode()
+    def _check_against_real_output(self) -> None:
+        calls: list[tuple[int, Any]] = []
+        layers = list(range(self.num_layers))
+        with self._hooks(layers, lambda layer, _, __, output: calls.append((layer, output))):
+            ids = torch.tensor([probe_ids(self._model, 4)], device=self._model.device)
+            expected = self._model.module(input_ids=ids, use_cache=False).logits[0]
+        if [layer for layer, _ in calls] != layers:
+            raise self._unsupported("its blocks do not each run once, in order")
+        last = calls[-1][1]
+        self._extra_outputs = None if isinstance(last, Tensor) else [None] * (len(last) - 1)
+        failure = self._unsupported("its last block's output does not unembed to its logits")
+        try:
+            actual = self.unembed(_hidden(last)[0])
+            if not logits_agree(actual, expected, dtype=self._model.module.dtype):
+                raise failure
+        except (RuntimeError, TypeError, IndexError, AttributeError) as error:
+            raise failure from error
+
+    def _unsupported(self, reason: str) -> PtsError:
+        architecture = type(self._model.module).__name__
+        return PtsError(f"cannot read hidden states from {architecture}: {reason}")
+
+
+@contextmanager
+def replaced_forwards(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+    """Give modules other forward functions for a while, and leave the model as it was."""
+    originals = {module: vars(module).get("forward") for module in forwards}
+    try:
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
+        yield
+    finally:
+        for module, original in originals.items():
+            vars(module).pop("forward", None)
+            if original is not None:
+                vars(module)["forward"] = original
+
+
+def probe_ids(model: LanguageModel, count: int) -> list[int]:
+    """Return fixed, varied token ids for checking one way of running a model against another."""
+    vocabulary: int = model.module.get_input_embeddings().weight.shape[0]
+    return [(11 + 37 * index * (index + 3)) % min(vocabulary, 5000) for index in range(count)]
+
+
+def logits_agree(actual: Tensor, expected: Tensor, *, dtype: torch.dtype) -> bool:
+    """Say whether two computations of the same logits differ by no more than rounding."""
+    if actual.shape != expected.shape:
+        return False
+    tolerance = 1e-3 if dtype == torch.float32 else 0.1
+    actual, expected = (x.float().nan_to_num(neginf=0.0) for x in (actual, expected))
+    spread = (expected - expected.mean(-1, keepdim=True)).norm(dim=-1)
+    return bool(((actual - expected).norm(dim=-1) <= tolerance * spread + 1e-5).all())
+
+
+def _hidden(output: Any) -> Tensor:
+    hidden: Tensor = output if isinstance(output, Tensor) else output[0]
+    return hidden

@@ -1,0 +1,211 @@
+"""Loads a causal language model onto a device, and names exactly which one it is."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import try_to_load_from_cache
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from pts.errors import PtsError, brief, first_line
+
+_DTYPES = {
+    **dict.fromkeys(("float32", "fp32"), torch.float32),
+    **dict.fromkeys(("bfloat16", "bf16"), torch.bfloat16),
+    **dict.fromkeys(("float16", "fp16"), torch.float16),
+}
+_CONFIG_NOISE = ("_name_or_path", "transformers_version")
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    model_id: str
+    module: Any
+    tokenizer: Any
+    hub_commit: str | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.module.device)
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.module.dtype).removeprefix("torch.")
+
+    @cached_property
+    def config(self) -> Any:
+        return self.module.config.get_text_config(decoder=True)
+
+    @cached_property
+    def revision(self) -> str:
+        """The hub commit, or else a hash of the weights, configuration and tokenizer."""
+        if self.hub_commit:
+            return self.hub_commit
+        config = self.module.config.to_dict()
+        described = [
+            {key: value for key, value in config.items() if key not in _CONFIG_NOISE},
+            sorted(self.tokenizer.get_vocab().items()),
+            sorted(self.stop_ids),
+        ]
+        sha256 = hashlib.sha256(json.dumps(described, default=str).encode())
+        for name, tensor in sorted(self.module.state_dict().items()):
+            sha256.update(name.encode())
+            sha256.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        return f"sha256:{sha256.hexdigest()}"
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        generation = getattr(self.module, "generation_config", None) or self.config
+        declared = getattr(generation, "eos_token_id", None)
+        ids = [*(declared if isinstance(declared, list) else [declared])]
+        return frozenset(i for i in [*ids, self.tokenizer.eos_token_id] if i is not None)
+
+    @cached_property
+    def context_window(self) -> int | None:
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        # Past this length LongRoPE changes the encoding of every earlier position too, so a
+        # prefix would no longer have one distribution of continuations.
+        if rope.get("rope_type") == "longrope" and rope.get("original_max_position_embeddings"):
+            return int(rope["original_max_position_embeddings"])
+        names = ("max_position_embeddings", "max_seq_len")
+        sizes = [getattr(self.config, name, None) for name in names]
+        return next((size for size in sizes if isinstance(size, int) and size > 0), None)
+
+
+def load_model(
+    name: str,
+    *,
+    revision: str | None = None,
+    tokenizer_name: str | None = None,
+    device: str | None = None,
+    dtype: str = "auto",
+    trust_remote_code: bool = False,
+) -> LanguageModel:
+    target = resolve_device(device)
+    precision = _resolve_dtype(dtype, target)
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+    with loading(name):
+        module, report = AutoModelForCausalLM.from_pretrained(
+            name, dtype=precision, output_loading_info=True, **options
+        )
+        if tokenizer_name:
+            options["revision"] = None
+        tokenizer = AutoTokenizer.from_pretrained(tokenizer_name or name, **options)
+    if report["missing_keys"]:
+        raise PtsError(
+            f"{name} lacks weights that a causal language model needs, such as "
+            f"{sorted(report['missing_keys'])[0]}; they would be random"
+        )
+    is_from_hub = not Path(name).exists() and tokenizer_name in (None, name)
+    commit = downloaded_commit(name, revision) if is_from_hub else None
+    with explain_out_of_memory():
+        return LanguageModel(name, module.to(target).eval(), tokenizer, commit)
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Keep transformers quiet while it loads `name`, and shorten its failures."""
+    path = Path(name)
+    if (path.exists() or name.startswith((".", "/", "~"))) and not (path / "config.json").exists():
+        raise PtsError(f"cannot load the model {name}: it is not a folder with a config.json")
+    verbosity = transformers.logging.get_verbosity()
+    had_bars = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    if path.exists() or downloaded_commit(name):
+        transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # each file format and the hub client has its own types
+        raise PtsError(f"cannot load the model {name}: {_cause(error)}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers.logging.enable_progress_bar()
+
+
+def resolve_device(name: str | None) -> torch.device:
+    """Return the named device; by default CUDA, MPS or the CPU, whichever is present first."""
+    present = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    available = [kind for kind, count in present.items() if count]
+    if name is None or name == "auto":
+        return torch.device(available[0])
+    kind, _, index = name.lower().partition(":")
+    if not (index or "0").isdigit() or int(index or 0) >= present.get(kind, 0):
+        raise PtsError(
+            f"the device {brief(name)} is not available; this machine has {', '.join(available)}. "
+            "Choose one with --device"
+        )
+    return torch.device(name.lower())
+
+
+def current_threads() -> int:
+    return torch.get_num_threads()
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    before = current_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def explain_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of memory" not in str(error) and "can't allocate memory" not in str(error):
+            raise
+        raise PtsError(
+            "the device ran out of memory; repeat the command with a smaller --batch-size, "
+            "or use a smaller model or --dtype"
+        ) from error
+
+
+def _resolve_dtype(name: str, device: torch.device) -> torch.dtype:
+    if name == "auto":
+        # transformers would load bfloat16, which is about half the speed of float32 on a CPU.
+        if device.type != "cuda":
+            return torch.float32
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if has_bfloat16 else torch.float16
+    if name.lower() not in _DTYPES:
+        raise PtsError(f"the dtype {brief(name)} is not one of auto, fp32, bf16 and fp16")
+    return _DTYPES[name.lower()]
+
+
+def downloaded_commit(name: str, revision: str | None = None) -> str | None:
+    """Return the commit that `revision` names in the hub cache, whose folders are commits."""
+    try:
+        path = try_to_load_from_cache(name, "config.json", revision=revision)
+    except hub_errors.HFValidationError:
+        return None
+    return Path(path).parent.name if isinstance(path, str) else None
+
+
+def _cause(error: Exception) -> str:
+    if "trust_remote_code" in str(error):
+        return "it runs code of its own; pass --trust-remote-code if you trust its authors"
+    if isinstance(error.__cause__, hub_errors.GatedRepoError):
+        return "it is gated; accept its terms on the hub, and log in with `hf auth login`"
+    if isinstance(error.__cause__, hub_errors.HfHubHTTPError | hub_errors.LocalEntryNotFoundError):
+        return (
+            "it is not a local folder, and the hub did not serve it; "
+            "check its name and revision, your login and the network"
+        )
+    return first_line(error)

@@ -1,0 +1,65 @@
+"""Questions to prompt ids, and sampled ids back to text. Sampled ids are never encoded again."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import takewhile
+from typing import Any
+
+from jinja2 import TemplateError
+
+from pts.errors import PtsError, first_line
+
+
+def encode_prompt(
+    tokenizer: Any, query: str, *, use_chat: bool, system_prompt: str | None, today: datetime
+) -> tuple[int, ...]:
+    """Return the ids of `query`, as written, in the chat template or after the system prompt."""
+    if not use_chat:
+        text = f"{system_prompt}\n\n{query}" if system_prompt else query
+        return tuple(tokenizer(text, verbose=False)["input_ids"])
+    messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    messages.append({"role": "user", "content": query})
+    try:
+        # Some templates print the date, which must not change when a run resumes.
+        text = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=False, strftime_now=today.strftime
+        )
+    except TemplateError as error:
+        raise PtsError(
+            f"the model's chat template refused the prompt: {first_line(error)}. "
+            "Try --system-prompt '' or --prompt-format raw"
+        ) from error
+    # The template has written any BOS token already.
+    return tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+
+def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:
+    """Return the exact text. Special tokens stay, as `</think>` is one in some vocabularies."""
+    text: str = tokenizer.decode(
+        list(token_ids), skip_special_tokens=False, clean_up_tokenization_spaces=False
+    )
+    return text
+
+
+def decode_with_offsets(
+    tokenizer: Any, token_ids: Sequence[int], *, start: int
+) -> tuple[str, tuple[int, ...]]:
+    """Return the text, and the character at which each token from `start` begins, plus its end.
+
+    A character whose bytes span several tokens belongs to the last of them.
+    """
+    text = decode(tokenizer, token_ids)
+    before = decode(tokenizer, token_ids[:start])
+    offsets = [sum(1 for _ in takewhile(bool, map(str.__eq__, text, before)))]
+    # A token's text can depend on its neighbour, so decode it after the last whole piece.
+    anchor, done = max(0, start - 4), start
+    for end in range(start + 1, len(token_ids) + 1):
+        known = decode(tokenizer, token_ids[anchor:done])
+        piece = decode(tokenizer, token_ids[anchor:end])[len(known) :]
+        if piece and text.startswith(piece, offsets[-1]):
+            offsets.append(offsets[-1] + len(piece))
+            anchor, done = done, end
+        else:
+            offsets.append(offsets[-1])
+    offsets[-1] = len(text)
+    return text, tuple(offsets)

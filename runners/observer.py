@@ -1,0 +1,17 @@
+"""How a runner tells its caller what it is doing."""
+
+
+class Observer:
+    """Ignores everything. The CLI's subclass draws the progress bar."""
+
+    def note(self, message: str) -> None:
+        """A choice was made on the user's behalf."""
+
+    def start(self, total: int, *, done: int = 0, unit: str) -> None:
+        """There are `total` units of work, of which an earlier attempt finished `done`."""
+
+    def advance_to(self, done: float) -> None:
+        """This many units are finished; a fraction is an estimate."""
+
+    def count_tokens(self, count: int) -> None:
+        """This many tokens were just sampled."""

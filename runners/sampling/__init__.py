@@ -1,0 +1,1 @@
+"""Drawing rollouts from a model."""

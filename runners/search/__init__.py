@@ -1,0 +1,1 @@
+"""Searching traces for the tokens and sentences that move P(success)."""

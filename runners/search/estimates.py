@@ -1,0 +1,66 @@
+"""Success rates, and the interval for a difference between two of them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from pts.schema.records import Rollout
+
+_Z = NormalDist().inv_cdf(0.975)
+_FLOAT32_SLACK = 1e-6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    successes: int
+    samples: int
+
+    @classmethod
+    def of(cls, rollouts: Iterable[Rollout]) -> "Estimate":
+        outcomes = [rollout.success for rollout in rollouts]
+        return cls(outcomes.count(True), len(outcomes))
+
+    @property
+    def rate(self) -> float:
+        return self.successes / self.samples
+
+    def wilson_interval(self) -> tuple[float, float]:
+        n, p = self.samples, self.rate
+        centre = (p + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
+        half = _Z * math.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
+        return centre - half, centre + half
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What generated tokens `start` up to `end` of a trace did to P(success)."""
+
+    start: int
+    end: int
+    before: Estimate
+    after: Estimate
+
+    @property
+    def delta(self) -> float:
+        # One division, so that 30/50 - 20/50 is exactly the float 0.2.
+        before, after = self.before, self.after
+        difference = after.successes * before.samples - before.successes * after.samples
+        return difference / (before.samples * after.samples)
+
+    def interval(self) -> tuple[float, float]:
+        """Return Newcombe's 95% hybrid score interval, which holds up at rates of 0 and 1."""
+        before, after = self.before.rate, self.after.rate
+        before_low, before_high = self.before.wilson_interval()
+        after_low, after_high = self.after.wilson_interval()
+        low = self.delta - math.hypot(after - after_low, before_high - before)
+        high = self.delta + math.hypot(after_high - after, before - before_low)
+        return max(-1.0, low), min(1.0, high)
+
+
+def can_move(probability: float, threshold: float) -> bool:
+    """Say whether text that is sampled with this probability can move P(success) by `threshold`.
+
+    P(success) before it is the mean over what may come next, so it moves by at most 1 − π.
+    """
+    return probability < 1 and 1 - probability >= threshold - _FLOAT32_SLACK

@@ -1,0 +1,107 @@
+"""What the searches found in one trace, as events."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pts.runners.lens.probe import Metatoken, Probe
+from pts.runners.search.anchors import Anchor
+from pts.runners.search.estimates import Effect
+from pts.runners.settings import RunSettings
+from pts.schema.categories import classify_event_label
+from pts.schema.events import (
+    EVENT_LATENT,
+    EVENT_SENTENCE,
+    EVENT_TOKEN,
+    LatentMetatokenEvent,
+    PivotalTokenEvent,
+    ThoughtAnchorEvent,
+)
+from pts.schema.ids import event_id
+from pts.schema.records import Trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """Events hold an offset into the trace's text in place of their context."""
+
+    trace: Trace
+    settings: RunSettings
+    model_id: str
+    dataset_id: str | None
+    dataset_item_id: str | None
+
+    def pivot(self, effect: Effect, label: str) -> PivotalTokenEvent:
+        trace = self.trace
+        position = trace.prompt_length + effect.start
+        return PivotalTokenEvent(
+            **self._common(EVENT_TOKEN, label, position),
+            **self._measured(effect, "token_pts"),
+            intervention_type="append_token",
+            token_id=trace.token_ids[position],
+            token_prob=trace.token_probs[effect.start],
+            metadata={"prob_threshold": self.settings.prob_threshold},
+        )
+
+    def anchor(self, anchor: Anchor) -> ThoughtAnchorEvent:
+        trace, effect = self.trace, anchor.effect
+        label = trace.text_between(effect.start, effect.end)
+        return ThoughtAnchorEvent(
+            **self._common(EVENT_SENTENCE, label, anchor.sentence_index),
+            **self._measured(effect, "sentence_pts", "thought_anchor"),
+            intervention_type=self.settings.intervention,
+            token_start=trace.prompt_length + effect.start,
+            token_end=trace.prompt_length + effect.end,
+            metadata={
+                "prob_threshold": self.settings.prob_threshold,
+                "num_sentences": anchor.num_sentences,
+                "alternatives_tested": list(anchor.alternatives),
+            },
+        )
+
+    def metatoken(self, found: Metatoken, probe: Probe) -> LatentMetatokenEvent:
+        method = self.settings.readout_method
+        return LatentMetatokenEvent(
+            **self._common(
+                EVENT_LATENT, found.label, found.position, method, found.layer, found.token_id
+            ),
+            context_end=self.trace.token_offsets[found.position - self.trace.prompt_length + 1],
+            search_method="latent_pts",
+            readout_method=method,
+            score=found.probability,
+            token_id=found.token_id,
+            layer=found.layer,
+            layer_name=probe.anatomy.layer_name(found.layer),
+            tags=["latent_pts", "metatoken", method],
+            metadata={"rank": found.rank, "workspace_layers": probe.layers},
+        )
+
+    def _common(self, kind: str, label: str, position: int, *identity: Any) -> dict[str, Any]:
+        trace = self.trace
+        return {
+            "event_id": event_id(kind, trace.run_id, trace.trace_id, position, *identity),
+            "run_id": trace.run_id,
+            "trace_id": trace.trace_id,
+            "model_id": self.model_id,
+            "dataset_id": self.dataset_id,
+            "dataset_item_id": self.dataset_item_id,
+            "task_type": self.settings.task_type,
+            "query": trace.query,
+            "label": label,
+            "position": position,
+            "category": classify_event_label(label, "latent" if kind == EVENT_LATENT else "token"),
+        }
+
+    def _measured(self, effect: Effect, search_method: str, *tags: str) -> dict[str, Any]:
+        low, high = effect.interval()
+        return {
+            "context_end": self.trace.token_offsets[effect.start],
+            "search_method": search_method,
+            "prob_before": effect.before.rate,
+            "prob_after": effect.after.rate,
+            "prob_delta": effect.delta,
+            "n_before": effect.before.samples,
+            "n_after": effect.after.samples,
+            "delta_low": low,
+            "delta_high": high,
+            "tags": [search_method, *tags, "positive" if effect.delta > 0 else "negative"],
+        }

@@ -1,0 +1,1 @@
+"""What a record is: its model, its Parquet columns and its id."""

@@ -1,0 +1,284 @@
+"""`CausalReasoningEvent` and its five kinds."""
+
+import copy
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from pts.errors import PtsError, brief
+from pts.schema.scales import is_cosine
+from pts.schema.values import Count, Finite, Index, Probability, Seed, SignedUnit, now
+
+SCHEMA_VERSION = "1.0"
+EVENT_TOKEN = "pivotal_token"
+EVENT_SENTENCE = "thought_anchor"
+EVENT_LATENT = "latent_metatoken"
+EMITTED = (EVENT_TOKEN, EVENT_SENTENCE)
+
+EventType = Literal["pivotal_token", "thought_anchor", "latent_metatoken", "readout", "transition"]
+Loop = Annotated[int, Field(ge=1, lt=2**31)]
+
+_GRANULARITY_AND_VISIBILITY = {
+    EVENT_TOKEN: ("token", "emitted"),
+    EVENT_SENTENCE: ("sentence", "emitted"),
+    EVENT_LATENT: ("latent", "latent"),
+    "readout": ("loop", "latent"),
+    "transition": ("loop", "latent"),
+}
+_EFFECT_FIELDS = ("prob_before", "prob_after", "prob_delta", "is_positive")
+
+
+class CausalReasoningEvent(BaseModel):
+    """One measurement of one place in a model's reasoning. What nobody measured is None."""
+
+    model_config = ConfigDict(
+        extra="forbid", validate_assignment=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+    event_id: str = Field(min_length=1)
+    event_type: EventType
+    granularity: Literal["token", "sentence", "latent", "loop"]
+    visibility: Literal["emitted", "latent"]
+    model_id: str | None
+    task_type: str | None = "generic"
+    query: str | None
+    """The question, as the dataset has it."""
+    context: str = ""
+    """The text before the event; for a latent event, up to and including the token read."""
+    label: str
+    """The token, sentence, metatoken or prediction."""
+    score: Finite | None = None
+    """Its meaning depends on the kind, so no table or view has it."""
+    search_method: str | None = None
+    schema_version: str = SCHEMA_VERSION
+    dataset_id: str | None = None
+    dataset_item_id: str | None = None
+    position: Index | None = None
+    """An index in the frame that `position_frame` names."""
+    token_id: Index | None = None
+    layer: Index | None = None
+    """The block whose output was read, from 0."""
+    layer_name: str | None = None
+    prob_before: Probability | None = None
+    prob_after: Probability | None = None
+    prob_delta: SignedUnit | None = None
+    is_positive: bool | None = None
+    confidence: Finite | None = None
+    intervention_type: str | None = None
+    readout_method: str | None = None
+    category: str | None = None
+    tags: list[str] = Field(default_factory=list)
+    parent_event_id: str | None = None
+    linked_event_ids: list[str] = Field(default_factory=list)
+    precedes_event_ids: list[str] = Field(default_factory=list)
+    follows_event_ids: list[str] = Field(default_factory=list)
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    timestamp: str | None = Field(default_factory=now)
+    """ISO 8601."""
+
+    run_id: str | None = None
+    """The run that stored the event."""
+    origin_run_id: str | None = None
+    """For an imported event, the run that its file named."""
+    trace_id: str | None = None
+    context_end: Count | None = None
+    """The length of `context`, in characters of the trace's text."""
+
+    @model_validator(mode="after")
+    def _keep_to_own_scale(self) -> Self:
+        # Writing to __dict__ fills a field without running this validator again.
+        values = self.__dict__
+        kind = values["event_type"]
+        expected = _GRANULARITY_AND_VISIBILITY[kind]
+        if (values["granularity"], values["visibility"]) != expected:
+            raise ValueError(f"a {kind} has granularity {expected[0]} and visibility {expected[1]}")
+        if kind in EMITTED:
+            _fill_effect(values, given=self.__pydantic_fields_set__)
+            return self
+        for name in _EFFECT_FIELDS:
+            if values[name] is not None:
+                raise ValueError(f"a {kind} cannot have {name}: nothing measured its effect")
+        if kind == EVENT_LATENT:
+            _check_readout(values["score"], values["readout_method"])
+        return self
+
+    @property
+    def position_frame(self) -> Literal["token", "offset", "sentence", "loop"]:
+        """What `position` counts. Positions in different frames are never comparable."""
+        if self.event_type == EVENT_LATENT:
+            is_offset = self.position is not None and self.position < 0
+            return "offset" if is_offset else "token"
+        return "token" if self.granularity == "latent" else self.granularity
+
+    @property
+    def readout_score(self) -> float | None:
+        """The probability that a lens gave this metatoken."""
+        is_probability = self.event_type == EVENT_LATENT and not is_cosine(self.readout_method)
+        return self.score if is_probability else None
+
+    @property
+    def readout_cosine(self) -> float | None:
+        is_latent = self.event_type == EVENT_LATENT
+        return self.score if is_latent and is_cosine(self.readout_method) else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a deep copy of the fields, as a JSONL line has them.
+
+        Fields that codelion/pts lacks appear only when set. `run_id` names the run that made
+        the measurement, which for an imported event is the one that its file named.
+        """
+        values = dict(self.__dict__)
+        values["run_id"] = values.pop("origin_run_id") or self.run_id
+        return {
+            name: copy.deepcopy(value) if isinstance(value, list | dict) else value
+            for name, value in values.items()
+            if value is not None or name in _ALWAYS_WRITTEN
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "CausalReasoningEvent":
+        """Build the kind that `event_type` names. Unknown keys move into `metadata`."""
+        name = data.get("event_type")
+        kind = EVENT_KINDS.get(name) if isinstance(name, str) else None
+        if kind is None:
+            raise PtsError(f"event_type is {brief(name)}, not one of {', '.join(EVENT_KINDS)}")
+        known = FIELD_NAMES[kind]
+        if data.keys() <= known:
+            return kind.model_validate(data)
+        fields = {key: value for key, value in data.items() if key in known}
+        metadata = fields.get("metadata") or {}
+        if isinstance(metadata, dict):
+            fields["metadata"] = {k: v for k, v in data.items() if k not in known} | metadata
+        return kind.model_validate(fields)
+
+    def link_to(self, other_id: str, precedes: bool = False, follows: bool = False) -> None:
+        for wanted, ids in (
+            (True, self.linked_event_ids),
+            (precedes, self.precedes_event_ids),
+            (follows, self.follows_event_ids),
+        ):
+            if wanted and other_id not in ids:
+                ids.append(other_id)
+
+
+def _fill_effect(values: dict[str, Any], *, given: set[str]) -> None:
+    before, after = values["prob_before"], values["prob_after"]
+    if "prob_delta" not in given and before is not None and after is not None:
+        values["prob_delta"] = after - before
+    delta = values["prob_delta"]
+    if "is_positive" not in given and delta is not None:
+        values["is_positive"] = delta > 0
+    if values["score"] is None or "score" not in given:
+        values["score"] = abs(delta or 0.0)
+
+
+def _check_readout(score: float | None, method: str | None) -> None:
+    lowest, scale = (-1, "a cosine") if is_cosine(method) else (0, "a probability")
+    # Float32 arithmetic can put a softmax or a cosine a hair past 1.
+    if score is None or not lowest - 1e-6 <= score <= 1 + 1e-6:
+        raise ValueError(f"the score of a {method or 'lens'} readout is {scale}, not {score}")
+
+
+class EmittedEvent(CausalReasoningEvent):
+    """Text that the model wrote, with its measured effect on P(success)."""
+
+    visibility: Literal["emitted"] = "emitted"
+    n_before: Count | None = None
+    """The number of rollouts behind `prob_before`."""
+    n_after: Count | None = None
+    delta_low: SignedUnit | None = None
+    """With `delta_high`, a 95% interval for `prob_delta`."""
+    delta_high: SignedUnit | None = None
+
+
+class PivotalTokenEvent(EmittedEvent):
+    """A token that moved P(success). `position` is its index, prompt included."""
+
+    event_type: Literal["pivotal_token"] = "pivotal_token"
+    granularity: Literal["token"] = "token"
+    token_prob: Probability | None = None
+    """The chance that the sampler gave this token, after temperature and truncation."""
+
+
+class ThoughtAnchorEvent(EmittedEvent):
+    """A sentence that moved P(success). `position` is its index among the trace's sentences."""
+
+    event_type: Literal["thought_anchor"] = "thought_anchor"
+    granularity: Literal["sentence"] = "sentence"
+    token_start: Count | None = None
+    """The sentence is `token_ids[token_start:token_end]` of its trace."""
+    token_end: Count | None = None
+
+
+class LatentMetatokenEvent(CausalReasoningEvent):
+    """A token that a lens reads from a hidden state. No effect on success was measured."""
+
+    event_type: Literal["latent_metatoken"] = "latent_metatoken"
+    granularity: Literal["latent"] = "latent"
+    visibility: Literal["latent"] = "latent"
+
+
+class LoopEvent(CausalReasoningEvent):
+    """A looped model's state on one example. Correctness is by argmax; margins are raw logits."""
+
+    granularity: Literal["loop"] = "loop"
+    visibility: Literal["latent"] = "latent"
+    condition: str | None = None
+    split: str | None = None
+    family: str | None = None
+    example_id: str
+    seed: Seed | None = None
+    task_depth: Count | None = None
+    settled_from_loop: Loop | None = None
+    """The loop from which the right answer no longer changes; None for a continuing task."""
+    loop_index: Loop
+    prediction: str
+    final_target: str
+    final_correct: bool
+    final_margin: Finite | None = None
+    """The final target's logit minus the best other allowed answer's."""
+
+
+class ReadoutEvent(LoopEvent):
+    """A model's answer after one loop."""
+
+    event_type: Literal["readout"] = "readout"
+    intermediate_target: str | None = None
+    """The right answer after this many steps; None once the task's steps are done."""
+    intermediate_correct: bool | None = None
+    intermediate_margin: Finite | None = None
+    intermediate_loss: Finite | None = None
+    target_rank: Loop | None = None
+    predicted_margin: Finite | None = None
+    """The best logit minus the second best, which needs no label."""
+    answer_entropy: Finite | None = None
+    stop_probability: Probability | None = None
+    state_norm: Finite | None = None
+    update_norm: Finite | None = None
+    state_cosine: Finite | None = None
+
+
+class TransitionEvent(LoopEvent):
+    """The readouts at `loop_index` and at the loop after it."""
+
+    event_type: Literal["transition"] = "transition"
+    next_prediction: str
+    next_final_correct: bool
+    next_final_margin: Finite | None = None
+
+
+EVENT_KINDS: dict[str, type[CausalReasoningEvent]] = {
+    EVENT_TOKEN: PivotalTokenEvent,
+    EVENT_SENTENCE: ThoughtAnchorEvent,
+    EVENT_LATENT: LatentMetatokenEvent,
+    "readout": ReadoutEvent,
+    "transition": TransitionEvent,
+}
+FIELD_NAMES = {kind: frozenset(kind.model_fields) for kind in EVENT_KINDS.values()}
+_ALWAYS_WRITTEN = frozenset(CausalReasoningEvent.model_fields) - {
+    "run_id",
+    "origin_run_id",
+    "trace_id",
+    "context_end",
+}

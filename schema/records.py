@@ -1,0 +1,147 @@
+"""The rows stored beside events. Each class has the columns of its table in `tables.py`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+FinishReason = Literal["stop", "length"]
+Status = Literal["running", "complete", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """What a run did, and what it would take to do it again."""
+
+    run_id: str
+    kind: str
+    source_run_id: str | None = None
+    command: str | None = None
+    model_id: str | None = None
+    model_revision: str | None = None
+    dataset_id: str | None = None
+    data_hash: str | None = None
+    grader: str | None = None
+    seed: int | None = None
+    device: str | None = None
+    dtype: str | None = None
+    batch_size: int | None = None
+    threads: int | None = None
+    sampler_path: str | None = None
+    code_revision: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord(Manifest):
+    """A change of a run's status, with the manifest of the attempt that made it."""
+
+    table: ClassVar[str] = "runs"
+    status: Status
+    error: str | None
+    recorded_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionRecord:
+    """A question that a run has finished with. Resuming starts at the first without one."""
+
+    table: ClassVar[str] = "questions"
+    run_id: str
+    question_index: int
+    dataset_item_id: str
+    query: str
+    answers: tuple[str, ...]
+    grader: str | None
+    prompt_length: int | None
+    skip_reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout:
+    """One sampled continuation of a prefix, graded together with the prefix's generated part."""
+
+    table: ClassVar[str] = "rollouts"
+    run_id: str
+    question_index: int
+    prefix_id: str
+    sample_index: int
+    seed: int
+    prompt_length: int
+    prefix_token_ids: tuple[int, ...]
+    token_ids: tuple[int, ...]
+    token_probs: tuple[float, ...]
+    answer: str | None
+    success: bool | None
+    finish_reason: FinishReason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """One whole answer that was searched. `token_ids` and `text` include the prompt."""
+
+    table: ClassVar[str] = "traces"
+    trace_id: str
+    run_id: str
+    question_index: int
+    generation_index: int
+    query: str
+    token_ids: tuple[int, ...]
+    prompt_length: int
+    text: str
+    token_offsets: tuple[int, ...]
+    """Generated token `i` is `text[token_offsets[i]:token_offsets[i + 1]]`."""
+    token_probs: tuple[float, ...]
+    """The sampler's probability of each generated token."""
+    answer: str | None
+    success: bool | None
+    finish_reason: FinishReason
+    seed: int
+
+    @property
+    def generated_ids(self) -> tuple[int, ...]:
+        return self.token_ids[self.prompt_length :]
+
+    def text_between(self, start: int, end: int) -> str:
+        """Return the text of generated tokens `start` up to `end`."""
+        return self.text[self.token_offsets[start] : self.token_offsets[end]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    """A heuristic edge between two events. Its strength is not a measured effect."""
+
+    table: ClassVar[str] = "links"
+    run_id: str
+    source_event_id: str
+    target_event_id: str
+    link_type: str
+    strength: float | None
+    evidence: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reject:
+    """Input that could not be used, kept as it was."""
+
+    table: ClassVar[str] = "rejects"
+    run_id: str
+    record_index: int
+    file: str
+    line: int | None
+    reason: str
+    raw: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Membership:
+    """A further arrival of a stored event, with the fields in which it differed."""
+
+    table: ClassVar[str] = "memberships"
+    run_id: str
+    record_index: int
+    event_id: str
+    fields: dict[str, Any]
+
+
+Record = RunRecord | QuestionRecord | Rollout | Trace | Link | Reject | Membership

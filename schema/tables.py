@@ -1,0 +1,160 @@
+"""The declared columns of every stored table, in DuckDB's type names.
+
+This is the warehouse format. It imports neither pydantic nor pyarrow, so that a query starts
+quickly; `rows.py` turns it into Arrow schemas.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Mapping[str, str]
+    key: tuple[str, ...]
+    measured: tuple[str, ...] = ()
+    """Columns in which two rows with one key must agree."""
+
+    @property
+    def folder(self) -> str:
+        return f"events/{self.name}" if "event_type" in self.columns else self.name
+
+
+def _columns(declarations: str) -> dict[str, str]:
+    return dict(pair.split() for pair in declarations.split(","))
+
+
+_EVENT = _columns("""
+    event_id varchar, event_type varchar, run_id varchar, trace_id varchar, sequence bigint,
+    granularity varchar, visibility varchar, model_id varchar, task_type varchar,
+    dataset_id varchar, dataset_item_id varchar, query varchar, context varchar,
+    context_end integer, label varchar, category varchar, position integer,
+    position_frame varchar, token_id integer, layer integer, layer_name varchar,
+    confidence double, search_method varchar, intervention_type varchar, readout_method varchar,
+    tags varchar[], parent_event_id varchar, linked_event_ids varchar[],
+    precedes_event_ids varchar[], follows_event_ids varchar[], metadata json, timestamp varchar,
+    schema_version varchar, origin_run_id varchar, verbatim varchar
+""")
+_EMITTED = _EVENT | _columns("""
+    prob_before double, prob_after double, prob_delta double, is_positive boolean,
+    n_before integer, n_after integer, delta_low double, delta_high double
+""")
+_LOOP = _EVENT | _columns("""
+    condition varchar, split varchar, family varchar, example_id varchar, seed ubigint,
+    task_depth integer, settled_from_loop integer, loop_index integer, prediction varchar,
+    final_target varchar, final_correct boolean, final_margin double
+""")
+_EFFECT = ("prob_before", "prob_after", "prob_delta")
+_ANSWER = ("prediction", "final_correct", "final_margin")
+
+EVENT_TABLES = (
+    Table("pivotal_token", _EMITTED | _columns("token_prob double"), ("event_id",), _EFFECT),
+    Table(
+        "thought_anchor",
+        _EMITTED | _columns("token_start integer, token_end integer"),
+        ("event_id",),
+        _EFFECT,
+    ),
+    Table(
+        "latent_metatoken",
+        _EVENT
+        | _columns("""
+            readout_score double, readout_cosine double, rank integer, source_event_id varchar
+        """),
+        ("event_id",),
+        ("readout_score", "readout_cosine"),
+    ),
+    Table(
+        "readout",
+        _LOOP
+        | _columns("""
+            intermediate_target varchar, intermediate_correct boolean, intermediate_margin double,
+            intermediate_loss double, target_rank integer, predicted_margin double,
+            answer_entropy double, stop_probability double, state_norm double, update_norm double,
+            state_cosine double
+        """),
+        ("event_id",),
+        _ANSWER,
+    ),
+    Table(
+        "transition",
+        _LOOP
+        | _columns("next_prediction varchar, next_final_correct boolean, next_final_margin double"),
+        ("event_id",),
+        (*_ANSWER, "next_prediction", "next_final_correct", "next_final_margin"),
+    ),
+)
+
+_SIDE_TABLES = (
+    Table(
+        "runs",
+        _columns("""
+            run_id varchar, sequence bigint, status varchar, error varchar,
+            recorded_at timestamptz, kind varchar, source_run_id varchar, command varchar,
+            model_id varchar, model_revision varchar, dataset_id varchar, data_hash varchar,
+            grader varchar, seed ubigint, device varchar, dtype varchar, batch_size integer,
+            threads integer, sampler_path varchar, code_revision varchar, settings json,
+            packages json
+        """),
+        ("recorded_at", "status"),
+    ),
+    Table(
+        "questions",
+        _columns("""
+            run_id varchar, question_index integer, dataset_item_id varchar, query varchar,
+            answers varchar[], grader varchar, prompt_length integer, skip_reason varchar
+        """),
+        ("question_index",),
+    ),
+    Table(
+        "traces",
+        _columns("""
+            trace_id varchar, run_id varchar, question_index integer, generation_index integer,
+            query varchar, token_ids integer[], prompt_length integer, text varchar,
+            token_offsets integer[], token_probs float[], answer varchar, success boolean,
+            finish_reason varchar, seed ubigint
+        """),
+        ("trace_id",),
+        ("token_ids", "success"),
+    ),
+    Table(
+        "rollouts",
+        _columns("""
+            run_id varchar, question_index integer, prefix_id varchar, sample_index integer,
+            seed ubigint, prompt_length integer, prefix_token_ids integer[], token_ids integer[],
+            token_probs float[], answer varchar, success boolean, finish_reason varchar
+        """),
+        ("question_index", "prefix_id", "sample_index"),
+        ("token_ids", "success"),
+    ),
+    Table(
+        "links",
+        _columns("""
+            run_id varchar, source_event_id varchar, target_event_id varchar, link_type varchar,
+            strength double, evidence json
+        """),
+        ("source_event_id", "target_event_id", "link_type"),
+        ("strength",),
+    ),
+    Table(
+        "rejects",
+        _columns("""
+            run_id varchar, record_index bigint, file varchar, line bigint, reason varchar,
+            raw varchar
+        """),
+        ("record_index",),
+    ),
+    Table(
+        "memberships",
+        _columns("""
+            run_id varchar, sequence bigint, record_index bigint, event_id varchar, fields json,
+            verbatim varchar
+        """),
+        ("record_index",),
+    ),
+)
+
+TABLES = {table.name: table for table in (*EVENT_TABLES, *_SIDE_TABLES)}

@@ -1,0 +1,70 @@
+"""Every metric, as one view or macro per file.
+
+A file's name is what it defines, and its opening comment, which states the grain, becomes the
+object's comment in DuckDB. Stored tables are in the `stored` schema.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+_FOLDER = Path(__file__).parent
+
+
+class Definition(NamedTuple):
+    name: str
+    kind: str
+    comment: str
+    body: str
+
+    @property
+    def tables(self) -> set[str]:
+        return set(re.findall(r"\bstored\.(\w+)", self.body))
+
+    @property
+    def script(self) -> str:
+        return f"{self.body}\ncomment on {self.kind} {self.name} is {literal(self.comment)};"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def query(name: str) -> str:
+    """Return a query from `queries/`, which the library runs over a relation of its own."""
+    return (_FOLDER / "queries" / f"{name}.sql").read_text(encoding="utf-8")
+
+
+def definitions(names: Iterable[str] | None = None) -> list[Definition]:
+    """Return the named definitions (by default, all), each after those that it uses."""
+    known = _read_all()
+    ordered: dict[str, Definition] = {}
+
+    def visit(name: str) -> None:
+        if name in known and name not in ordered:
+            body = known[name].body
+            for source, call in re.findall(r"\b(?:from|join)\s+(\w+)|(\w+)\(", body):
+                if (source or call) != name:
+                    visit(source or call)
+            ordered[name] = known[name]
+
+    for name in known if names is None else names:
+        visit(name)
+    return list(ordered.values())
+
+
+@cache
+def _read_all() -> dict[str, Definition]:
+    found = {}
+    for path in sorted([*_FOLDER.glob("views/*.sql"), *_FOLDER.glob("macros/*.sql")]):
+        lines = path.read_text(encoding="utf-8").splitlines()
+        heading = list(takewhile(lambda line: line.startswith("--"), lines))
+        body = "\n".join(lines[len(heading) :])
+        is_view = path.parent.name == "views"
+        kind = "view" if is_view else "macro table" if ") as table" in body else "macro"
+        comment = " ".join(line.removeprefix("--").strip() for line in heading)
+        found[path.stem] = Definition(path.stem, kind, comment, body)
+    return found

@@ -1,0 +1,47 @@
+-- One row per event that passes, with the columns of events. min_prob_delta judges only tokens
+-- and sentences, and min_readout_score only latent events. run and method narrow the rows first;
+-- a readout threshold over both cosines and probabilities is an error.
+create or replace macro filter_events(
+    min_prob_delta := null,
+    min_readout_score := null,
+    run := null,
+    method := null
+) as table
+with emitted as (
+    select event_id, prob_delta from pivotal_tokens
+    union all
+    select event_id, prob_delta from thought_anchors
+),
+latents as (
+    select
+        event_id,
+        readout_score,
+        readout_cosine
+    from latent_metatokens
+    where (run is null or run_id = run) and (method is null or readout_method = method)
+),
+scales as (
+    select count(readout_score) > 0 and count(readout_cosine) > 0 as are_mixed
+    from latents
+),
+passing as (
+    select event_id
+    from emitted
+    where min_prob_delta is null or reaches(abs(prob_delta), min_prob_delta)
+    union all
+    select latents.event_id
+    from latents
+    cross join scales
+    where case
+        when min_readout_score is null then true
+        when scales.are_mixed then error(
+            'these latent events mix cosine and probability readouts; choose one with method := '
+        )
+        else reaches(coalesce(latents.readout_score, latents.readout_cosine), min_readout_score)
+    end
+)
+select *
+from events
+where
+    (run is null or run_id = run)
+    and (granularity = 'loop' or event_id in (select event_id from passing));

@@ -1,0 +1,58 @@
+-- One row per distinct finding of run $1, the $2 strongest of each scale, ranked within it.
+with emitted as (
+    select * from pivotal_tokens
+    union all by name
+    select * from thought_anchors
+),
+measured as (
+    select distinct on (event_type, query, context, label)
+        event_type,
+        query,
+        context,
+        trace_id,
+        label,
+        prob_before,
+        prob_after,
+        prob_delta,
+        delta_low,
+        delta_high,
+        n_before,
+        n_after
+    from emitted
+    where run_id = $1
+    order by event_type, query, context, label, trace_id
+),
+surfaced as (
+    select distinct on (lower(trim(label)))
+        event_id
+    from stored.latent_metatoken
+    where run_id = $1
+    order by lower(trim(label)), readout_score desc, event_id
+),
+ranked as (
+    select
+        *,
+        row_number() over (
+            partition by event_type order by abs(prob_delta) desc, trace_id, context
+        ) as place
+    from measured
+    union all by name
+    select
+        event_type,
+        query,
+        context,
+        trace_id,
+        label,
+        layer,
+        readout_score,
+        row_number() over (order by readout_score desc, event_id) as place
+    from latent_metatokens
+    where event_id in (select event_id from surfaced)
+)
+select
+    ranked.* exclude (context),
+    substr(ranked.context, traces.token_offsets[1] + 1) as written_before
+from ranked
+inner join traces on traces.trace_id = ranked.trace_id
+where ranked.place <= $2
+order by ranked.place

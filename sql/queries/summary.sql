@@ -1,0 +1,25 @@
+-- One row for all the events in `selected`: the figures of EventStorage.summary().
+select
+    count(*) as total_events,
+    count(*) filter (event_type = 'latent_metatoken') as latent_events,
+    count(*) filter (event_type = 'pivotal_token') as token_events,
+    count(*) filter (event_type = 'thought_anchor') as sentence_events,
+    histogram(event_type) as event_type_distribution,
+    histogram(coalesce(category, 'unknown')) as category_distribution,
+    count(*) filter (is_positive) as positive_events,
+    count(*) filter (not is_positive) as negative_events,
+    count(distinct query) as num_queries,
+    sum(len(linked_event_ids)) as num_links,
+    avg(abs(prob_delta)) as average_abs_prob_delta,
+    max(abs(prob_delta)) as max_abs_prob_delta,
+    {
+        'count': count(readout_score),
+        'average': avg(readout_score),
+        'max': max(readout_score)
+    } as probability,
+    {
+        'count': count(readout_cosine),
+        'average': avg(readout_cosine),
+        'max': max(readout_cosine)
+    } as cosine
+from selected

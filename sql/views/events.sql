@@ -1,0 +1,33 @@
+-- One row per event of any kind. It has no scale: each kind's own view has that.
+create or replace view events as
+with kinds as (
+    select * from stored.pivotal_token
+    union all by name
+    select * from stored.thought_anchor
+    union all by name
+    select * from stored.latent_metatoken
+    union all by name
+    select * from stored.readout
+    union all by name
+    select * from stored.transition
+)
+select
+    kinds.event_id,
+    kinds.event_type,
+    kinds.run_id,
+    runs.status as run_status,
+    kinds.trace_id,
+    kinds.granularity,
+    kinds.visibility,
+    kinds.model_id,
+    kinds.dataset_id,
+    kinds.dataset_item_id,
+    kinds.task_type,
+    kinds.query,
+    kinds.label,
+    kinds.category,
+    kinds.search_method,
+    kinds.metadata,
+    kinds.timestamp
+from kinds
+left join runs on runs.run_id = kinds.run_id;

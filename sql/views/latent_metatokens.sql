@@ -1,0 +1,39 @@
+-- One row per token that a lens read at one layer and position. Either readout_score (a
+-- probability) or readout_cosine is set. Neither is an effect on success.
+create or replace view latent_metatokens as
+select
+    latents.event_id,
+    latents.event_type,
+    latents.run_id,
+    runs.status as run_status,
+    latents.trace_id,
+    latents.model_id,
+    latents.dataset_id,
+    latents.dataset_item_id,
+    latents.task_type,
+    latents.query,
+    coalesce(latents.context, left(traces.text, latents.context_end)) as context,
+    latents.context_end,
+    latents.label,
+    latents.category,
+    latents.position,
+    latents.position_frame,
+    latents.source_event_id,
+    latents.layer,
+    latents.layer_name,
+    latents.token_id,
+    latents.rank,
+    latents.readout_method,
+    latents.readout_score,
+    latents.readout_cosine,
+    latents.search_method,
+    latents.parent_event_id,
+    latents.linked_event_ids,
+    latents.precedes_event_ids,
+    latents.follows_event_ids,
+    latents.tags,
+    latents.metadata,
+    latents.timestamp
+from stored.latent_metatoken as latents
+left join runs on runs.run_id = latents.run_id
+left join stored.traces as traces on traces.trace_id = latents.trace_id;

@@ -1,0 +1,20 @@
+-- One row per sampled continuation of a prefix. prefix_token_ids includes the prompt, and
+-- token_ids follows it. finish_reason is 'length' where the token budget cut it short.
+create or replace view rollouts as
+select
+    rollout.run_id,
+    runs.status as run_status,
+    rollout.question_index,
+    rollout.prefix_id,
+    rollout.sample_index,
+    rollout.seed,
+    rollout.prompt_length,
+    len(rollout.prefix_token_ids) as prefix_length,
+    rollout.prefix_token_ids,
+    rollout.token_ids,
+    rollout.token_probs,
+    rollout.answer,
+    rollout.success,
+    rollout.finish_reason
+from stored.rollouts as rollout
+left join runs on runs.run_id = rollout.run_id;
