@@ -14,6 +14,8 @@ from pts.errors import PtsError, brief
 from pts.ingest.csv_file import column_name
 from pts.schema.values import without_nan
 
+Repair = Callable[[str, Any], Any]
+
 _ISO = re.compile(r"(\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d)?)(\.\d+)?(Z|[+-]\d\d:\d\d)?")
 _MISSING = ("", "nan", "null", "none", "n/a", "na")
 
@@ -33,7 +35,7 @@ def tidy(record: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _plan(
     keys: tuple[str, ...], known: frozenset[str]
-) -> tuple[list[str], list[tuple[str, type | None, Callable[[str, Any], Any]]]]:
+) -> tuple[list[str], list[tuple[str, type | None, Repair]]]:
     by_letters = {name.replace("_", ""): name for name in known}
     names: dict[str, None] = {}
     for key in keys:
@@ -81,7 +83,7 @@ def _version(key: str, value: Any) -> Any:
     return str(float(value)) if isinstance(value, int | float) else value
 
 
-def _container(empty: type) -> Callable[[str, Any], Any]:
+def _container(empty: type) -> Repair:
     def repair(key: str, value: Any) -> Any:
         if value is None or (isinstance(value, str) and not value):
             return empty()
@@ -129,7 +131,7 @@ def _iso(value: Any) -> str:
     return str(first.isoformat())
 
 
-def _rules(names: str, usual: type | None, repair: Callable[[str, Any], Any]) -> dict[str, Any]:
+def _rules(names: str, usual: type | None, repair: Repair) -> dict[str, tuple[type | None, Repair]]:
     return dict.fromkeys(names.split(), (usual, repair))
 
 

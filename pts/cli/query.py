@@ -54,15 +54,16 @@ def sql(
     if query is None:
         print(views_script(warehouse))
         return
+    query = sys.stdin.read() if query == "-" else query
     with open_views(warehouse) as connection:
         try:
-            cursor = connection.execute(sys.stdin.read() if query == "-" else query)
+            cursor = connection.execute(query)
             if cursor is None or not cursor.description:
                 raise PtsError("the query is empty")
             names = [column[0] for column in cursor.description]
             print_rows(names, _rows(cursor), form, exact=exact)
         except duckdb.Error as error:
-            raise PtsError(_explain(error)) from error
+            raise PtsError(_explain(error, query)) from error
 
 
 def runs(
@@ -111,16 +112,15 @@ def _rows(cursor: "Connection") -> Iterator[Sequence[Any]]:
             yield [json.loads(value) if parse and value else value for value, parse in pairs]
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, query: str) -> str:
     from pts.schema.scales import NO_MIN_SCORE
 
     lines = [line for line in str(error).splitlines() if line.strip()]
     message = "\n".join(line for line in lines[:2] if not line.startswith("LINE"))[:500]
-    if re.search(r'"score"|\bmin_score\b', "".join(lines[:1]), re.IGNORECASE) or (
-        "filter_events" in message and "min_score" in str(error)
-    ):
+    asks_for_score = '"score"' in message.lower() or re.search(r"\bmin_score\b", query, re.I)
+    if asks_for_score and message.startswith(("Binder", "Catalog")):
         return (
-            f"no view has a score, and {NO_MIN_SCORE} in filter_events(). "
+            f"no view has a score, and {NO_MIN_SCORE}, as arguments of filter_events().\n"
             "The columns are prob_delta, readout_score and readout_cosine"
         )
     return message

@@ -14,7 +14,9 @@ from pts.cli.options import (
 )
 from pts.cli.terminal import say
 
-Text, Whole, Real = str | None, int | None, float | None
+Text = str | None
+Whole = int | None
+Real = float | None
 
 
 def run(

@@ -58,7 +58,7 @@ class MathGrader:
 
     def _close(self, a: Fraction, b: Fraction) -> bool:
         # Below 0.1 the slack shrinks with the value, or every tiny answer would equal zero.
-        return abs(a - b) <= self._tolerance * min(1, 10 * abs(a))
+        return abs(a - b) <= self._tolerance * min(Fraction(1), abs(a) * 10)
 
 
 def gold_value(answer: str) -> str:
@@ -86,7 +86,8 @@ def final_value(text: str, *, wants_number: bool) -> str | None:
         if not wants_number and not re.search(r"\$|\\[(\[]|[^\W\d]{3,} ", statement.text):
             return statement.text.strip("*")
         if values := _values(statement.text, wants_number, after_last_equals=True):
-            return values[0]
+            hedge = len(values) > 1 and f"{values[0]} or {values[1]}" in statement.text
+            return None if hedge and not _same_number(*values[:2]) else values[0]
     values = _values(text, wants_number)
     return values[-1] if values else None
 
@@ -101,6 +102,10 @@ def plain_number(text: str) -> Fraction | None:
     value = Fraction(match["digits"].replace(",", "") + (match["exponent"] or "")) / below
     value += int(match["whole"] or 0)
     return -value if match["minus"] else value
+
+
+def _same_number(first: str, second: str) -> bool:
+    return not set(_readings(first)).isdisjoint(_readings(second))
 
 
 def _readings(text: str) -> list[Fraction]:

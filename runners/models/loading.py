@@ -93,12 +93,13 @@ def load_model(
     precision = _resolve_dtype(dtype, target)
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     with loading(name):
-        module, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype=precision, output_loading_info=True, **options
         )
         if tokenizer_name:
             options["revision"] = None
         tokenizer = AutoTokenizer.from_pretrained(tokenizer_name or name, **options)
+    module, report = loaded
     if report["missing_keys"]:
         raise PtsError(
             f"{name} lacks weights that a causal language model needs, such as "

@@ -1,5 +1,6 @@
 """Questions to prompt ids, and sampled ids back to text. Sampled ids are never encoded again."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import takewhile
@@ -8,6 +9,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from pts.errors import PtsError, first_line
+
+_DATE_CALL = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 
 
 def encode_prompt(
@@ -19,18 +22,24 @@ def encode_prompt(
         return tuple(tokenizer(text, verbose=False)["input_ids"])
     messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
     messages.append({"role": "user", "content": query})
+    # Some templates print the date, which must not change when a run resumes.
+    template = _DATE_CALL.sub(
+        lambda call: repr(today.strftime(call[2])), tokenizer.get_chat_template()
+    )
     try:
-        # Some templates print the date, which must not change when a run resumes.
-        text = tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True, tokenize=False, strftime_now=today.strftime
+        ids = tokenizer.apply_chat_template(
+            messages,
+            chat_template=template,
+            add_generation_prompt=True,
+            return_dict=False,
+            tokenizer_kwargs={"verbose": False},
         )
     except TemplateError as error:
         raise PtsError(
             f"the model's chat template refused the prompt: {first_line(error)}. "
             "Try --system-prompt '' or --prompt-format raw"
         ) from error
-    # The template has written any BOS token already.
-    return tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+    return tuple(ids)
 
 
 def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:

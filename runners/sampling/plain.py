@@ -23,7 +23,9 @@ class CachedDecoder:
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
-        self._argument = next(a for a in _CACHE_ARGUMENTS if a in _arguments(type(model.module)))
+        self._argument = next(
+            a for a in _CACHE_ARGUMENTS if a in _arguments(model.module.__class__)
+        )
 
     def start(self, prompt: TokenIds, prefixes: Sequence[Prefix]) -> Tensor:
         (prefix,) = prefixes
@@ -70,7 +72,7 @@ class UncachedDecoder:
 
 def last_logits(model: LanguageModel, **inputs: Any) -> tuple[Tensor, Any]:
     """Return the [rows, vocabulary] logits at the last position, and the model's output."""
-    if "logits_to_keep" in _arguments(type(model.module)):
+    if "logits_to_keep" in _arguments(model.module.__class__):
         inputs["logits_to_keep"] = 1
     output = model.module(**inputs)
     return output.logits[:, -1], output

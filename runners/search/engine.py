@@ -215,7 +215,9 @@ class Engine:
             for found, pivots in zip(findings, find_pivots(traces, bank, **budget), strict=True):
                 events += [found.pivot(e, self._token_text(found.trace, e.start)) for e in pivots]
         if "sentence" in settings.scales:
-            replacement = self.encoder and Replacement(self.response_text, self.encoder.cosines)
+            replacement = (
+                Replacement(self.response_text, self.encoder.cosines) if self.encoder else None
+            )
             by_trace = find_anchors(traces, bank, replacement=replacement, **budget)
             for found, anchors in zip(findings, by_trace, strict=True):
                 events += [found.anchor(anchor) for anchor in anchors]

@@ -1,0 +1,18 @@
+"""Runs the benchmarks. Each prints its figures beside a baseline from the same run."""
+
+import importlib
+import os
+import platform
+import sys
+
+BENCHMARKS = ("sampler",)
+
+print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+missed = []
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n== {name}", flush=True)
+    targets = importlib.import_module(f"tests.benchmarks.{name}").measure()
+    for target, is_met in targets.items():
+        print(f"{'met' if is_met else 'MISSED'}: {target}")
+        missed += [] if is_met else [target]
+sys.exit(1 if missed else 0)

@@ -1,0 +1,187 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pts
+from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grading import symbolic
+from pts.runners.grading.choose import choose_graders
+from pts.runners.grading.custom import FunctionGrader
+from pts.runners.grading.maths import MathGrader
+from pts.runners.grading.types import GraderError, UndecidableError
+from pts.runners.grading.words import ChoiceGrader, ExactGrader, ShortAnswerGrader
+
+
+def grade(grader, gold, response, query="q"):
+    return grader.grade(Question("0", query, (gold,)), response)
+
+
+@pytest.mark.parametrize(
+    ("gold", "response", "is_right"),
+    [
+        ("1250", "She pays $1,250.00.", True),
+        ("1250", "She pays $1,250.50.", False),
+        ("31", "<think>The example ended #### 8.</think> #### 31", True),
+        ("8", "<think>The example ended #### 8.</think> #### 31", False),
+        ("31", "<think>It is surely #### 31", False),
+        ("31", "", False),
+        ("215", r"So \boxed{215}. Checking again, \boxed{215}", True),
+        ("215", r"So \boxed{215}. No, \boxed{216}", False),
+        ("8", "The answer is 18 apples.", False),
+        ("8", "2 + 3 = 5. 5 + 3 = 8. The answer is 8.", True),
+        ("8", "The answer is 5 + 3 = 8 apples, up from 5.", True),
+        ("8", "The answer is 8. He began with 5.", True),
+        ("8", "**Answer:** 8\nThat took 2 steps.", True),
+        ("8", "#### 1. Add them\n5 + 3 = 8", True),
+        ("8", "#### Step 1\n5 + 3 = 8", True),
+        ("8", "The answer is 8 or 9.", False),
+        ("3", "That leaves 5-2 = 3", True),
+        ("-3", "It drops by 5-3", False),
+        ("-3", "The balance is -$3.", True),
+        ("3", "The balance is −3.", False),
+        ("8", r"So it is $\frac{3}{8}$.", False),
+        ("0.375", r"So it is $\frac{3}{8}$.", True),
+        ("0.375", "So it is 3/8 of them.", True),
+        ("2.5", "It takes 2 1/2 hours.", True),
+        ("8", r"\boxed{8 \text{ apples}}", True),
+        ("1250", r"\boxed{\$1{,}250}", True),
+        ("12", "The area is 12 cm^2.", True),
+        ("25", "That is 25%.", True),
+        ("0.25", "That is 25%.", True),
+        ("0.0000001", "It is 0.", False),
+        ("1000000", "It is 1000001.", False),
+        ("5 + 3 = <<5+3=8>>8\n#### 8", "It is 8.", True),
+        (r"We get $\boxed{\frac{\sqrt{2}}{2}}$.", r"\boxed{\frac{1}{\sqrt{2}}}", True),
+        ("x^2 + 2x + 1", "The answer is (x+1)^2.", True),
+        ("x^2 + 2x + 1", "The answer is $(x-1)^2$.", False),
+        ("(1, 2)", r"\boxed{(1,2)}", True),
+        ("8", r"\boxed{no idea}", False),
+    ],
+)
+def test_maths(gold, response, is_right):
+    assert grade(MathGrader(), gold, response).success is is_right
+
+
+def test_a_repeated_box_is_one_answer():
+    assert grade(MathGrader(), "215", r"\boxed{215} \boxed{215}").answer == "215"
+
+
+@given(
+    st.integers(-(10**12), 10**12),
+    st.sampled_from(["{}", "{:,}", "{:,}.00"]),
+    st.sampled_from(["So it is {}.", "#### {}", r"\boxed{{{}}}", "The answer is **{}**", "${}$"]),
+)
+def test_a_number_equals_itself_and_not_its_neighbour(number, spelling, frame):
+    response = frame.format(spelling.format(number))
+    assert grade(MathGrader(), str(number), response).success
+    assert not grade(MathGrader(), str(number + 1), response).success
+
+
+def test_the_maths_grader_agrees_with_gsm8k_labels(outside_data):
+    folder = outside_data("gsm8k")
+    golds = (folder / "test_first500.jsonl").read_text().splitlines()
+    solutions = (folder / "model_solutions_first500.jsonl").read_text().splitlines()
+    agreements = [
+        grade(MathGrader(), json.loads(gold)["answer"], item["solution"]).success
+        == item["is_correct"]
+        for gold, line in zip(golds, solutions, strict=True)
+        for item in json.loads(line).values()
+        if isinstance(item, dict)
+    ]
+    assert len(agreements) == 2000
+    assert sum(agreements) >= 1996
+
+
+def test_worker_threads_grade_as_the_main_thread_does():
+    def verdict(n):
+        return grade(MathGrader(), "0.375", rf"\boxed{{\frac{{{3 * n}}}{{{8 * n}}}}}").success
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [verdict(1), *pool.map(verdict, range(2, 6))] == [True] * 5
+
+
+def test_an_endless_comparison_is_an_error_and_the_next_one_works(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(UndecidableError):
+        patch.setattr(symbolic, "TIME_LIMIT_SECONDS", 1)
+        grade(MathGrader(), "8", r"\boxed{9^{9^{9^{9}}}}")
+    assert grade(MathGrader(), "8", r"\boxed{2^{3}}").success
+
+
+@pytest.mark.parametrize(
+    "function", [lambda response: 1 / 0, lambda response: None, lambda response: "no"]
+)
+def test_a_failing_grader_is_never_a_wrong_answer(function):
+    with pytest.raises(GraderError, match="the grader mine"):
+        grade(FunctionGrader(function, "mine"), "8", "8")
+
+
+@pytest.mark.parametrize(
+    ("gold", "response", "exact", "short"),
+    [
+        ("Paris", "paris.", True, True),
+        ("The Hague", "I recall it.\nAnswer: Hague", True, True),
+        ("Paris", "The capital is Paris.", False, True),
+        ("Paris", "It is Parisian.", False, False),
+        ("Paris", "It is not Paris.", False, False),
+        ("Paris", "Paris or Lyon", False, False),
+        ("Paris", "Maybe Paris. The answer is Lyon.", False, False),
+        ("C++", "C", False, False),
+        ("true", "Yes, there is no doubt.", False, True),
+        ("no", "Yes, there is no doubt.", False, False),
+        ("true", "That is not true.", False, False),
+    ],
+)
+def test_text_answers(gold, response, exact, short):
+    assert grade(ExactGrader(), gold, response).success is exact
+    assert grade(ShortAnswerGrader(), gold, response).success is short
+
+
+@pytest.mark.parametrize(
+    ("response", "letter"),
+    [
+        ("B", "B"),
+        ("(b)", "B"),
+        ("B. Mars\nIt has iron oxide.", "B"),
+        ("A planet that is red. The answer is B.", "B"),
+        ("The answer is a red planet.", None),
+        ("The answer is **C** because it is blue.", "C"),
+        (r"\boxed{\text{A}}", "A"),
+        ("It is Mars.", "B"),
+        ("The answer is A or B.", None),
+        ("A. Venus is hot\nB. Mars is red", None),
+        ("I think it is a planet.", None),
+    ],
+)
+def test_multiple_choice(response, letter):
+    query = "Which is red?\nA. Venus\nB. Mars\nC. Earth"
+    assert grade(ChoiceGrader(), "B", response, query) == (letter == "B", letter)
+
+
+@pytest.mark.parametrize(
+    ("answers", "name"),
+    [
+        (["8", "1,250", "$3.50", r"\frac{1}{2}", "Add them.\n#### 8"], "math"),
+        (["A", "(c)"], "choice"),
+        (["Paris", "Apollo 11", "2020-01-02", "true"], "short"),
+        (["8", "9", "Paris"], "math (2), short (1)"),
+    ],
+)
+def test_the_grader_is_chosen_from_the_answers(answers, name):
+    dataset = QuestionSet("d", [Question("0", "q", (answer,)) for answer in answers])
+    assert choose_graders("auto", dataset, required=True).name == name
+
+
+def test_essays_get_no_word_overlap_grader():
+    dataset = QuestionSet("d", [Question("0", "q", ("many words make up this answer " * 3,))])
+    with pytest.raises(pts.PtsError, match="--oracle module:function"):
+        choose_graders("auto", dataset, required=True)
+
+
+def test_a_users_grader_must_name_its_parameters():
+    Path("unnamed_grader.py").write_text("def check(a, b): return True")
+    with pytest.raises(pts.PtsError, match="name its parameters"):
+        choose_graders("unnamed_grader:check", QuestionSet("d", []), required=False)

@@ -1,0 +1,158 @@
+from collections import Counter
+from datetime import datetime
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import processors
+from transformers import (
+    LogitsProcessorList,
+    MinPLogitsWarper,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+
+import pts
+from pts.runners.models.text import encode_prompt
+from pts.runners.sampling import shared_prefix
+from pts.runners.sampling.distribution import candidates
+from pts.runners.sampling.local import LocalSampler
+from pts.runners.sampling.plain import UncachedDecoder
+from pts.runners.sampling.types import Prefix, SamplingSettings
+from tests import toys
+
+PROMPT = (5, 9, 33, 2, 17, 40, 8)
+TRACES = [(7, 21, 3, 50, 12, 30, 4, 19, 44), (7, 21, 60, 6, 11)]
+PREFIXES = [Prefix(), *(Prefix(trace, n) for trace in TRACES for n in (1, 2, 3, len(trace)))]
+OWN_CACHE = {"bloom", "gpt_neo", "lfm2", "mamba"}
+
+
+def generate(model, ids, count):
+    inputs = torch.tensor([ids])
+    output = model.module.generate(
+        inputs, attention_mask=torch.ones_like(inputs), do_sample=False, max_new_tokens=count
+    )
+    return tuple(output[0, len(ids) :].tolist())
+
+
+@pytest.mark.parametrize("architecture", toys.ARCHITECTURES)
+def test_greedy_output_equals_generate_from_every_prefix(architecture):
+    model = toys.random_model(architecture)
+    sampler = LocalSampler(model, SamplingSettings(temperature=0, max_new_tokens=20))
+    assert sampler.decoder.name == ("model_cache" if architecture in OWN_CACHE else "shared_prefix")
+    completions = sampler.sample(PROMPT, [(prefix, 0) for prefix in PREFIXES])
+    expected = [generate(model, PROMPT + p.generated_ids, 20 - p.length) for p in PREFIXES]
+    assert [completion.token_ids for completion in completions] == expected
+
+
+@pytest.mark.parametrize("architecture", toys.ARCHITECTURES)
+def test_rows_that_split_and_finish_draw_what_a_plain_pass_draws(architecture, monkeypatch):
+    monkeypatch.setattr(shared_prefix, "_PREFILL_CHUNK", 3)
+    monkeypatch.setattr(shared_prefix, "_TAIL_GROWTH", 2)
+    model, settings = toys.random_model(architecture), SamplingSettings(max_new_tokens=16)
+    requests = [(prefix, 10 * n + k) for n, prefix in enumerate(PREFIXES) for k in range(5)]
+    fast = LocalSampler(model, settings).sample(PROMPT, requests)
+    plain = LocalSampler(model, settings, decoder=UncachedDecoder(model)).sample(PROMPT, requests)
+    assert len({completion.token_ids for completion in fast}) > len(PREFIXES)
+    for ours, theirs in zip(fast, plain, strict=True):
+        assert (ours.token_ids, ours.finish_reason) == (theirs.token_ids, theirs.finish_reason)
+        assert ours.token_probs == pytest.approx(theirs.token_probs, abs=2e-3)
+
+
+def test_greedy_output_of_a_real_model_equals_generate(smollm):
+    prompt = encode_prompt(
+        smollm.tokenizer, "What is 2 + 3?", use_chat=True, system_prompt=None, today=datetime.now()
+    )
+    sampler = LocalSampler(smollm, SamplingSettings(temperature=0, max_new_tokens=12))
+    assert sampler.sample(prompt, [(Prefix(), 0)])[0].token_ids == generate(smollm, prompt, 12)
+    assert len(smollm.revision) == 40
+
+
+def test_a_model_whose_cache_is_wrong_is_run_without_one():
+    model = toys.new_random_model("bloom")
+    model.module.transformer.h[1].self_attention.layer_idx = 0  # two passes share one cache slot
+    assert LocalSampler(model, SamplingSettings()).decoder.name == "no_cache"
+
+
+def test_a_batch_does_not_depend_on_what_was_sampled_before_it():
+    model, settings = toys.random_model("llama"), SamplingSettings(max_new_tokens=16)
+    batch = [(Prefix(TRACES[0], 4), seed) for seed in range(6)]
+    warm = LocalSampler(model, settings)
+    warm.sample(PROMPT, [(prefix, 0) for prefix in PREFIXES])
+    assert warm.sample(PROMPT, batch) == LocalSampler(model, settings).sample(PROMPT, batch)
+
+
+def test_the_budget_counts_from_the_end_of_the_prompt():
+    model = toys.markov_model({"<unk>": {"<unk>": 1.0}, toys.EOS: {toys.EOS: 1.0}})
+    sampler = LocalSampler(model, SamplingSettings(max_new_tokens=5))
+    prefixes = [Prefix(), Prefix((0,) * 5, 2), Prefix((0,) * 5, 5), Prefix((0, 1), 2)]
+    completions = sampler.sample((0,), [(prefix, 0) for prefix in prefixes])
+    assert [(len(c.token_ids), c.finish_reason) for c in completions] == [
+        *[(5, "length"), (3, "length"), (0, "length")],
+        (0, "stop"),
+    ]
+
+
+def test_draws_follow_the_distribution_whatever_the_batch():
+    end = {toys.EOS: 1.0}
+    chain = {"<unk>": {"a": 0.6, "b": 0.3, "c": 0.1}, "a": end, "b": end, "c": end, toys.EOS: end}
+    sampler = LocalSampler(toys.markov_model(chain), SamplingSettings(temperature=1, top_p=0.8))
+    completions = sampler.sample((0,), [(Prefix(), seed) for seed in range(3000)])
+    counts = Counter(completion.token_ids[0] for completion in completions)
+    assert counts.keys() == {1, 2}
+    assert counts[1] / 3000 == pytest.approx(2 / 3, abs=0.03)
+    assert sorted({c.token_probs[0] for c in completions}) == pytest.approx([1 / 3, 2 / 3])
+    assert sampler.sample((0,), [(Prefix(), seed) for seed in range(40, 50)]) == completions[40:50]
+
+
+@given(
+    st.integers(0, 1000),
+    st.floats(0.1, 2),
+    st.integers(0, 40),
+    st.floats(0.05, 1),
+    st.floats(0, 0.5),
+    st.booleans(),
+)
+def test_truncation_equals_that_of_transformers(seed, temperature, top_k, top_p, min_p, tied):
+    logits = 3 * torch.randn(3, 30, generator=torch.Generator().manual_seed(seed))
+    if tied:  # which of two equal tokens top-p drops is arbitrary
+        logits, top_p, min_p = logits.round(), 1.0, 0.0
+    warpers = [
+        TemperatureLogitsWarper(temperature),
+        TopKLogitsWarper(top_k or 30),
+        TopPLogitsWarper(top_p),
+        MinPLogitsWarper(min_p),
+    ]
+    expected = LogitsProcessorList(warpers)(None, logits).softmax(dim=-1)
+    settings = SamplingSettings(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
+    ids, probs = candidates(logits, settings)
+    assert torch.allclose(torch.zeros(3, 30).scatter(1, ids, probs), expected, atol=1e-5)
+
+
+def test_a_model_in_train_mode_is_refused():
+    model = toys.new_random_model("gpt2")
+    model.module.train()
+    with pytest.raises(pts.PtsError, match="train mode"):
+        LocalSampler(model, SamplingSettings())
+
+
+@pytest.mark.parametrize("use_chat", [True, False])
+def test_a_prompt_has_exactly_one_bos(use_chat):
+    tokenizer = toys.word_tokenizer(["<unk>", "<bos>", toys.EOS, "hi"])
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        single="<bos> $A", special_tokens=[("<bos>", 1)]
+    )
+    tokenizer.chat_template = "<bos> {{ messages[0].content }}"
+    ids = encode_prompt(
+        tokenizer, "hi", use_chat=use_chat, system_prompt=None, today=datetime.now()
+    )
+    assert ids == (1, 3)
+
+
+def test_a_template_that_prints_the_date_gets_the_runs_own():
+    tokenizer = toys.word_tokenizer(["<unk>", toys.EOS, "1999"])
+    tokenizer.chat_template = "{{ strftime_now('%Y') }}"
+    today = datetime(1999, 1, 1)
+    assert encode_prompt(tokenizer, "", use_chat=True, system_prompt=None, today=today) == (2,)

@@ -1,0 +1,170 @@
+import random
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pts
+from pts.runners.grading.types import Verdict
+from pts.runners.models.text import decode_with_offsets
+from pts.runners.sampling.types import Completion, Prefix
+from pts.runners.search.anchors import Replacement, find_anchors
+from pts.runners.search.bisection import find_pivots
+from pts.runners.search.estimates import Effect, Estimate
+from pts.runners.search.rollouts import RolloutBank
+from pts.runners.search.sentences import sentence_spans
+from pts.schema.records import Trace
+
+PROMPT, RIGHT, WRONG = (5, 6), 100, 101
+
+
+class ScriptedSampler:
+    """Ends each rollout at once, with the chance of success that `curve` gives its prefix."""
+
+    def __init__(self, curve):
+        self.curve, self.seen = curve, []
+
+    def sample(self, prompt, requests):
+        self.seen += [prompt + prefix.generated_ids for prefix, _ in requests]
+        wins = [random.Random(seed).random() < self.curve(p.length) for p, seed in requests]
+        return [Completion((RIGHT if win else WRONG,), (0.5,), "stop") for win in wins]
+
+
+def bank_of(sampler, batch_size=64):
+    def grade(generated):
+        return Verdict(generated[-1] == RIGHT, None)
+
+    options = {"run_id": "r", "question_index": 0, "seed": 5, "batch_size": batch_size}
+    return RolloutBank(sampler, PROMPT, grade, **options)
+
+
+def trace_of(ids, probs=None, text="", offsets=()):
+    return Trace(
+        trace_id="t",
+        run_id="r",
+        question_index=0,
+        generation_index=0,
+        query="q",
+        token_ids=(*PROMPT, *ids),
+        prompt_length=len(PROMPT),
+        text=text,
+        token_offsets=offsets,
+        token_probs=tuple(probs or [0.5] * len(ids)),
+        answer=None,
+        success=None,
+        finish_reason="length",
+        seed=0,
+    )
+
+
+def pivots(trace, sampler):
+    (found,) = find_pivots([trace], bank_of(sampler), num_samples=10, threshold=0.2)
+    return [(effect.start, effect.delta) for effect in found]
+
+
+@given(st.lists(st.sampled_from([0.1, 0.8, 0.9, 1.0]), min_size=1, max_size=60), st.data())
+def test_bisection_finds_a_planted_step(probs, data):
+    place = data.draw(st.integers(0, len(probs) - 1))
+    probs[place] = 0.5
+    sampler = ScriptedSampler(lambda length: length > place)
+    assert pivots(trace_of(range(len(probs)), probs), sampler) == [(place, 1.0)]
+
+
+def test_the_backend_sees_the_prompt_once_and_then_the_ids():
+    sampler = ScriptedSampler(lambda length: length >= 2)
+    assert pivots(trace_of([7, 8, 9]), sampler) == [(1, 1.0)]
+    assert set(sampler.seen) == {(5, 6), (5, 6, 7), (5, 6, 7, 8), (5, 6, 7, 8, 9)}
+
+
+def test_tokens_that_the_bound_rules_out_cost_nothing_and_are_never_reported():
+    sampler = ScriptedSampler(lambda length: length > 3)
+    assert pivots(trace_of(range(8), [0.81] * 8), sampler) == []
+    assert sampler.seen == []
+
+
+def test_certain_tokens_share_their_rollouts():
+    sampler = ScriptedSampler(lambda length: length > 3)
+    assert pivots(trace_of(range(8), [1, 1, 1, 0.5, 1, 1, 1, 1]), sampler) == [(3, 1.0)]
+    assert len(sampler.seen) == 2 * 10
+
+
+def test_seeded_rollouts_repeat_vary_and_extend():
+    def outcomes(count, batch_size):
+        (rollouts,) = bank_of(ScriptedSampler(lambda _: 0.5), batch_size).draw([Prefix()], count)
+        return [rollout.success for rollout in rollouts]
+
+    first, extended = outcomes(64, 64), outcomes(128, 7)
+    assert set(first) == {True, False}
+    assert extended[:64] == first != extended[64:]
+
+
+def test_too_few_completions_are_an_error():
+    sampler = ScriptedSampler(lambda _: 0.5)
+    sampler.sample = lambda prompt, requests: []
+    with pytest.raises(pts.PtsError, match="0 of 4 completions"):
+        bank_of(sampler).draw([Prefix()], 4)
+
+
+def test_the_interval_is_newcombes():
+    # Newcombe (1998), Statistics in Medicine 17, table II, method 10.
+    assert Effect(0, 1, Estimate(48, 80), Estimate(56, 70)).interval() == pytest.approx(
+        (0.0524, 0.3339), abs=1e-4
+    )
+    assert Effect(0, 1, Estimate(0, 10), Estimate(10, 10)).interval() == pytest.approx(
+        (0.6075, 1.0), abs=1e-4
+    )
+
+
+def test_a_delta_at_the_threshold_is_exact():
+    assert Effect(0, 1, Estimate(20, 50), Estimate(30, 50)).delta == 0.2
+
+
+def sentences(tokenizer, text):
+    ids = tokenizer(text, add_special_tokens=False)["input_ids"]
+    whole, offsets = decode_with_offsets(tokenizer, [*PROMPT, *ids], start=len(PROMPT))
+    trace = trace_of(ids, text=whole, offsets=offsets)
+    spans = sentence_spans(trace)
+    assert [0, *(end for _, end in spans)] == [*(start for start, _ in spans), len(ids)]
+    return [trace.text_between(start, end) for start, end in spans]
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["<think>It costs 2.50 dollars.", " Wait, no.", " Therefore 5.</think>", " 5"],
+        ["Steps:\n\n", "1. Ask Mr. Li.\n", "2. Add 3!", " Done?\n"],
+        ["<think>\nHm\n</think>\n\n", "#### 4"],
+        ["好。", "猫は3匹。"],
+    ],
+)
+def test_sentences_are_cut_where_a_reader_would(smollm, expected):
+    assert sentences(smollm.tokenizer, "".join(expected)) == expected
+
+
+@given(st.lists(st.sampled_from([*"a1.!? \n。é🙂\ufffd", "</think>", "Mr."]), max_size=30))
+def test_sentences_join_back_to_the_exact_text(smollm, pieces):
+    assert "".join(sentences(smollm.tokenizer, "".join(pieces))) == "".join(pieces)
+
+
+def test_a_character_split_over_tokens_belongs_to_the_last(smollm):
+    ids = smollm.tokenizer("a 𝔸 b", add_special_tokens=False)["input_ids"]
+    text, offsets = decode_with_offsets(smollm.tokenizer, ids, start=1)
+    pieces = [text[start:end] for start, end in pairwise(offsets)]
+    assert ("".join(pieces), pieces[-2:]) == (" 𝔸 b", ["𝔸", " b"])
+    assert "" in pieces
+
+
+def test_replacement_counts_only_the_rollouts_that_say_something_else():
+    trace = trace_of([RIGHT], text="Add them.", offsets=(0, 9))
+    sampler = ScriptedSampler(lambda length: 1.0 if length else 0.5)
+    replacement = Replacement(
+        lambda ids: "Sum them. More" if ids[0] == RIGHT else "Guess. More",
+        lambda sentence, others: [0.9 if other == "Sum them." else 0.1 for other in others],
+    )
+    options = {"num_samples": 40, "threshold": 0.2}
+    ((removed,),) = find_anchors([trace], bank_of(sampler), **options)
+    ((replaced,),) = find_anchors([trace], bank_of(sampler), replacement=replacement, **options)
+    assert removed.effect.before.samples == 40
+    assert replaced.effect.before == Estimate(0, 40 - removed.effect.before.successes)
+    assert (replaced.effect.delta, replaced.alternatives) == (1.0, ["Guess."])

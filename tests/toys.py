@@ -1,0 +1,119 @@
+"""Small real checkpoints whose answers are known in advance."""
+
+import math
+from functools import cache
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from pts.runners.models.loading import LanguageModel
+
+EOS = "<eos>"
+# The next word depends on the last one alone. Only "carry" or "drop", and an unlikely final
+# digit, change the chance of ending on 8.
+CHAIN = {
+    "<unk>": {"We": 1.0},
+    "We": {"think": 0.5, "ponder": 0.5},
+    "think": {"first.": 1.0},
+    "ponder": {"first.": 1.0},
+    "first.": {"Then": 1.0},
+    "Then": {"carry": 0.5, "drop": 0.5},
+    "carry": {"properly.": 1.0},
+    "drop": {"badly.": 1.0},
+    "properly.": {"Hence": 1.0},
+    "badly.": {"Thus": 1.0},
+    "Hence": {"8": 0.9, "7": 0.1},
+    "Thus": {"8": 0.1, "7": 0.9},
+    "8": {EOS: 1.0},
+    "7": {EOS: 1.0},
+    EOS: {EOS: 1.0},
+}
+UNTRUNCATED = ["--temperature", "1", "--top-k", "0", "--top-p", "1", "--max-new-tokens", "16"]
+
+_SMALL = {
+    "vocab_size": 64,
+    "hidden_size": 32,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.3,
+    "bos_token_id": None,
+    "pad_token_id": 0,
+    "eos_token_id": 1,
+}
+_GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+ARCHITECTURES = {
+    "gpt2": {},
+    "llama": _GROUPED,
+    "qwen3": _GROUPED,
+    "gemma2": _GROUPED
+    | {"sliding_window": 5, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0},
+    "gemma3_text": _GROUPED | {"sliding_window": 5, "final_logit_softcapping": 4.0},
+    "mistral": _GROUPED | {"sliding_window": 5},
+    "gpt_oss": _GROUPED | {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "cohere": _GROUPED,
+    "bloom": {},
+    "gpt_neo": {"attention_types": [[["global", "local"], 2]], "window_size": 5, "num_layers": 4},
+    "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"] * 2},
+    "mamba": {},
+}
+
+
+def success_probability(word, chain=CHAIN):
+    """The exact P(success) after `word`."""
+    if word in ("7", "8"):
+        return float(word == "8")
+    return sum(p * success_probability(after, chain) for after, p in chain[word].items())
+
+
+def word_tokenizer(words):
+    vocabulary = {word: index for index, word in enumerate(words)}
+    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=EOS, unk_token="<unk>")
+
+
+def markov_model(chain=CHAIN):
+    """A Llama whose blocks add nothing, and whose head holds the chain's log-probabilities."""
+    words, width = list(chain), 32
+    config = AutoConfig.for_model(
+        "llama",
+        **_SMALL | _GROUPED | {"vocab_size": len(words), "eos_token_id": words.index(EOS)},
+        tie_word_embeddings=False,
+        rms_norm_eps=1e-12,
+    )
+    torch.manual_seed(0)
+    module = AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        for block in module.model.layers:
+            block.self_attn.o_proj.weight.zero_()
+            block.mlp.down_proj.weight.zero_()
+        module.model.embed_tokens.weight.copy_(torch.eye(len(words), width))
+        module.lm_head.weight.fill_(-200 / math.sqrt(width))
+        for word, following in chain.items():
+            for after, p in following.items():
+                place = words.index(after), words.index(word)
+                module.lm_head.weight[place] = math.log(p) / math.sqrt(width)
+    return LanguageModel("markov", module, word_tokenizer(words))
+
+
+def save(model, folder):
+    model.module.save_pretrained(folder)
+    model.tokenizer.save_pretrained(folder)
+    return folder
+
+
+def new_random_model(architecture):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(architecture, **_SMALL | ARCHITECTURES[architecture])
+    module = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    with torch.no_grad():  # norms start as the identity, which would hide a skipped one
+        for name, parameter in module.named_parameters():
+            if "norm" in name or "ln_" in name:
+                parameter.add_(0.3 * torch.randn_like(parameter))
+    words = ["<unk>", EOS, *(f"w{index}" for index in range(2, 64))]
+    return LanguageModel(architecture, module, word_tokenizer(words))
+
+
+random_model = cache(new_random_model)
