@@ -26,6 +26,35 @@ def column_name(text: str) -> str:
     return re.sub(r"[\s_-]+", "_", text.strip().lower())
 
 
+def plain_spelling(cell: str, delimiter: str) -> str:
+    """Undo a spreadsheet's number format. Other text passes, and an ambiguous number is an error.
+
+    A file with semicolons usually comes from a locale with decimal commas.
+    """
+    if re.fullmatch(r"[-−]?\d{1,3}([\s'’]\d{3})+([.,]\d+)?", cell):
+        cell = re.sub(r"[\s'’]", "", cell)
+    if re.fullmatch(r"\(\d+([.,]\d+)?\)|\d[\d.,]*-", cell) and not re.fullmatch(
+        r"\(\d+,\d+\)", cell
+    ):
+        raise PtsError(f"{cell} may be a negative number; write it with a leading minus, or bare")
+    if delimiter != ";":
+        if re.fullmatch(r"[-−]?\d+,\d{1,2}", cell):
+            raise PtsError(
+                f"{cell} may be one number or two; write a decimal point, or a space after the comma"
+            )
+        return cell
+    if re.fullmatch(r"[-−]?[1-9]\d{0,2}[.,]\d{3}", cell):
+        raise PtsError(
+            f"in a file with semicolons, {cell} may have decimals or thousands; "
+            "write it without the separator, or with a fourth decimal"
+        )
+    if re.fullmatch(
+        r"[-−]?((\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+|\s?%)?|\d{1,3}(\.\d{3}){2,})", cell
+    ):
+        return cell.replace(".", "").replace(",", ".")
+    return cell
+
+
 class CsvFile:
     """The header is the widest of the first lines that `is_header` accepts, under any delimiter.
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pts.errors import PtsError, brief
-from pts.ingest.csv_file import CsvFile, column_name
+from pts.ingest.csv_file import CsvFile, column_name, plain_spelling
 from pts.ingest.entries import Entry, is_utf8
 from pts.ingest.sources import CSV_SUFFIXES, format_suffix, is_local_file, read_source
 from pts.schema.ids import digest
@@ -68,7 +68,7 @@ def read_questions(
     """Read `source` (None for the starter questions), draw a seeded sample, and keep its head."""
     name = source or str(_STARTER_FILE)
     query_keys = (query_key,) if query_key else _QUERY_KEYS
-    entries, may_use_decimal_commas = _entries(name, config, split, query_keys)
+    entries, delimiter = _entries(name, config, split, query_keys)
     columns = list(dict.fromkeys(key for entry in entries for key in entry.value))
     found_query = _find_column(name, columns, query_keys, "--query-key", required=True)
     assert found_query is not None
@@ -85,8 +85,8 @@ def read_questions(
         try:
             query = _query(_value(entry.value, found_query), found_query)
             answers = _answers(_value(entry.value, found_answer))
-            if may_use_decimal_commas:
-                answers = tuple(_with_decimal_point(answer) for answer in answers)
+            if delimiter:
+                answers = tuple(plain_spelling(answer, delimiter) for answer in answers)
             if options := _options(entry.value):
                 query, answers = _multiple_choice(query, answers, options, answers_are_indices)
             if not is_utf8(query + "".join(answers)):
@@ -99,13 +99,13 @@ def read_questions(
 
 def _entries(
     name: str, config: str | None, split: str, query_keys: Sequence[str]
-) -> tuple[list[Entry], bool]:
+) -> tuple[list[Entry], str | None]:
     stream: Iterable[Entry]
-    has_semicolons = False
+    delimiter = None
     if is_local_file(name) and format_suffix(Path(name)) in CSV_SUFFIXES:
         wanted = {column_name(key) for key in query_keys}
         stream = CsvFile(Path(name), lambda names: not wanted.isdisjoint(names))
-        has_semicolons = stream.delimiter == ";"
+        delimiter = stream.delimiter
     else:
         stream = read_source(name, config=config, split=split)
     entries = []
@@ -119,7 +119,7 @@ def _entries(
         entries = _unwrapped(entries[0])
     if not entries:
         raise PtsError(f"{name} has no questions: it is empty")
-    return entries, has_semicolons
+    return entries, delimiter
 
 
 def _unwrapped(entry: Entry) -> list[Entry]:
@@ -170,18 +170,6 @@ def _answers(value: Any) -> tuple[str, ...]:
         return (format(Decimal(repr(value)).normalize(), "f"),)
     text = to_json(value) if isinstance(value, bool | dict) else str(value).strip()
     return (text,) if text else ()
-
-
-def _with_decimal_point(answer: str) -> str:
-    """Read a number from a file with semicolons, whose locale usually has decimal commas."""
-    if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", answer):
-        raise PtsError(
-            f"in a file with semicolons, the answer {answer} may have decimals or thousands; "
-            "write it without the separator, or with a fourth decimal"
-        )
-    if re.fullmatch(r"-?(\d+|\d{1,3}(\.\d{3})+),\d+|-?\d{1,3}(\.\d{3}){2,}", answer):
-        return answer.replace(".", "").replace(",", ".")
-    return answer
 
 
 def _options(record: Record) -> dict[str, str]:

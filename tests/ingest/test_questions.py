@@ -58,7 +58,7 @@ def test_numbers_become_the_text_that_a_person_would_write():
     rows = [{"query": "q", "answer": answer} for answer in (8.0, 100.0, 1e-7, 0, ["a", 2], None)]
     answers = [("8",), ("100",), ("0.0000001",), ("0",), ("a", "2"), ()]
     assert [found for _, found in read("q.jsonl", jsonl(rows))] == answers
-    assert read("q.csv", "question;answer\nq;2,5\nr;1.250,75") == [
+    assert read("q.csv", "question;answer\nq;2,5\nr;1\xa0250,75") == [
         ("q", ("2.5",)),
         ("r", ("1250.75",)),
     ]
@@ -92,6 +92,8 @@ def test_options_in_their_own_column_join_the_question(row):
         ("q.json", '{"question": {"0": "q"}}', "not text"),
         ("q.csv", "question,answer\nOne, two?,3", "line 2: it has 3 cells"),
         ("q.csv", 'question,answer\n"Open,3\nq,4', "line 2: a quoted cell"),
+        ("q.csv", "question,answer\nq,(4)", "may be a negative number"),
+        ("q.tsv", "question\tanswer\nq\t2,5", "one number or two"),
         ("q.csv", "question;answer\nq;1,250", "decimals or thousands"),
         ("q.csv", "question,answer\nné,1".encode("cp1252"), "not UTF-8"),
         ("q.csv", "question,answer\nq,1".encode("utf-16"), "not UTF-8"),

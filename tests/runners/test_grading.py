@@ -25,6 +25,9 @@ def grade(grader, gold, response, query="q"):
     [
         ("1250", "She pays $1,250.00.", True),
         ("1250", "She pays $1,250.50.", False),
+        ("1.25E+03", "She pays 1250.", True),
+        ("１２", "It is 12.", True),
+        ("−4", "It is -4.", True),
         ("31", "<think>The example ended #### 8.</think> #### 31", True),
         ("8", "<think>The example ended #### 8.</think> #### 31", False),
         ("31", "<think>It is surely #### 31", False),
