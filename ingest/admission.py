@@ -23,7 +23,6 @@ class Tally:
     present: int = 0
     rejected: int = 0
     first_rejects: list[Reject] = field(default_factory=list)
-    origin_run_ids: set[str] = field(default_factory=set)
 
     @property
     def records(self) -> int:
@@ -60,7 +59,7 @@ class _Batch:
 
     def take(self, index: int, event: CausalReasoningEvent) -> str | None:
         """Accept an event, or return how it conflicts with the one that has its id."""
-        origin = event.origin_run_id or event.run_id
+        origin = event.origin_run_id or event.run_id or ""
         vars(event).update(run_id=self._run_id, origin_run_id=origin)
         if row := self._stored.get(escape_surrogates(event.event_id)):
             known = from_row(row)
@@ -69,8 +68,6 @@ class _Batch:
         else:
             self.records.append(event)
             self._tally.added += 1
-            if origin:
-                self._tally.origin_run_ids.add(origin)
             return None
         if problem := conflict(row, to_row(event)):
             return problem

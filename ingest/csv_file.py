@@ -40,7 +40,7 @@ def plain_spelling(cell: str, delimiter: str) -> str:
     if delimiter != ";":
         if re.fullmatch(r"[-−]?\d+,\d{1,2}", cell):
             raise PtsError(
-                f"{cell} may be one number or two; write a decimal point, or a space after the comma"
+                f"{cell} may be one number or two; use a decimal point, or a space after the comma"
             )
         return cell
     if re.fullmatch(r"[-−]?[1-9]\d{0,2}[.,]\d{3}", cell):

@@ -40,7 +40,8 @@ _ANCHOR_KEYS = {
 }
 _TOKEN_EXTRAS = {
     *("rejected_token", "rejected_token_id", "steering_vector", "cluster_id", "cluster_vector"),
-    *("reasoning_pattern", "steering_layer"),
+    *("reasoning_pattern", "steering_layer", "rejected_prob"),
+    *("chosen_token", "chosen_token_id", "chosen_prob"),
 }
 _ANCHOR_EXTRAS = {
     *("suffix_context", "full_reasoning_trace", "sentence_embedding", "alternatives_embeddings"),

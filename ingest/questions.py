@@ -66,7 +66,7 @@ def read_questions(
     seed: int = 42,
 ) -> QuestionSet:
     """Read `source` (None for the starter questions), draw a seeded sample, and keep its head."""
-    name = source or str(_STARTER_FILE)
+    name = str(_STARTER_FILE) if source is None or source == STARTER_ID else source
     query_keys = (query_key,) if query_key else _QUERY_KEYS
     entries, delimiter = _entries(name, config, split, query_keys)
     columns = list(dict.fromkeys(key for entry in entries for key in entry.value))
@@ -84,7 +84,7 @@ def read_questions(
         entry = entries[index]
         try:
             query = _query(_value(entry.value, found_query), found_query)
-            answers = _answers(_value(entry.value, found_answer))
+            answers = answers_of(_value(entry.value, found_answer))
             if delimiter:
                 answers = tuple(plain_spelling(answer, delimiter) for answer in answers)
             if options := _options(entry.value):
@@ -161,9 +161,9 @@ def _query(value: Any, key: str) -> str:
     raise PtsError(f"its {key} is {brief(value)}, not text; give one question per record")
 
 
-def _answers(value: Any) -> tuple[str, ...]:
+def answers_of(value: Any) -> tuple[str, ...]:
     if isinstance(value, list):
-        return tuple(answer for item in value for answer in _answers(item))
+        return tuple(answer for item in value for answer in answers_of(item))
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ()
     if isinstance(value, float):
@@ -182,7 +182,7 @@ def _options(record: Record) -> dict[str, str]:
         value = dict(zip(string.ascii_uppercase, value, strict=False))
     if not isinstance(value, dict) or len(value) < 2:
         return {}
-    texts = {str(label): "".join(_answers(text)) for label, text in value.items()}
+    texts = {str(label): "".join(answers_of(text)) for label, text in value.items()}
     return {
         label: re.sub(rf"^\(?{re.escape(label)}[).:]\s*", "", text) for label, text in texts.items()
     }
@@ -194,7 +194,7 @@ def _answers_are_indices(entries: Sequence[Entry], answer_key: str | None) -> bo
         (answer, options)
         for entry in entries
         if (options := _options(entry.value))
-        for answer in _answers(_value(entry.value, answer_key))
+        for answer in answers_of(_value(entry.value, answer_key))
     ]
     return all(answer.isdigit() for answer, _ in pairs) and not all(
         answer in options or answer in options.values() for answer, options in pairs

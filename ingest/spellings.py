@@ -44,7 +44,7 @@ def _plan(
     return list(names), [(name, *_REPAIRS[name]) for name in names if name in _REPAIRS]
 
 
-def _number(key: str, value: Any) -> Any:
+def as_number(key: str, value: Any) -> Any:
     """Return a float. Text that is no number passes, for validation to name it."""
     if isinstance(value, bool):
         raise PtsError(f"{key} is {brief(value)}, not a number")
@@ -57,7 +57,7 @@ def _number(key: str, value: Any) -> Any:
 
 
 def _whole(key: str, value: Any) -> Any:
-    number = _number(key, value)
+    number = as_number(key, value)
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
@@ -142,7 +142,7 @@ _REPAIRS = {
         "confidence verification_score rejected_prob chosen_prob delta_low delta_high token_prob "
         "attention_entropy attention_focus_score",
         float,
-        _number,
+        as_number,
     ),
     **_rules(
         "position token_id layer pivot_token_id sentence_id rejected_token_id chosen_token_id "

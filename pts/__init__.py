@@ -1,9 +1,13 @@
 """Find where a model's reasoning was decided; store it in Parquet; query it in SQL.
 
-Names load on first use, so `import pts` is instant, and only a model run imports torch.
+The names in `pts.api` load on first use, so `import pts` is instant, and only model work imports
+torch.
 """
 
+import sys
 from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pts.version import VERSION
@@ -17,7 +21,10 @@ __version__ = VERSION
 def __getattr__(name: str) -> Any:
     if name == "connect":  # a query needs none of the rest
         return import_module("pts.store.catalog").connect
-    if name not in _SUBMODULES and (name == "__all__" or not name.startswith("_")):
+    if name in _OLD_MODULES:
+        return sys.modules[f"pts.{name}"]
+    # `from pts import sql` asks for the attribute before it imports the subpackage.
+    if name == "__all__" or not (name.startswith("_") or find_spec(f"pts.{name}")):
         api = import_module("pts.api")
         if name == "__all__" or name in api.__all__:
             return getattr(api, name)
@@ -28,5 +35,12 @@ def __dir__() -> list[str]:
     return sorted([*__getattr__("__all__"), "__version__"])
 
 
-# `from pts import sql` asks for the attribute before it imports the subpackage.
-_SUBMODULES = {"api", "cli", "exports", "ingest", "runners", "schema", "sql", "storage", "store"}
+# Scripts import from codelion/pts's submodules. Each of these offers the public names.
+_OLD_MODULES = (
+    *("core", "storage", "thought_anchors", "events", "event_storage", "classification", "oracle"),
+    *("dataset", "exporters", "searchers", "searchers.base", "searchers.token"),
+    *("searchers.sentence", "searchers.latent"),
+)
+for _name in _OLD_MODULES:
+    _module = sys.modules[f"pts.{_name}"] = ModuleType(f"pts.{_name}")
+    vars(_module)["__getattr__"] = __getattr__

@@ -1,6 +1,36 @@
 """The public names of `pts`. Everything that is not listed here may change."""
 
+from pts.collection.event_storage import EventStorage
+from pts.compat.exporters import EventExporter, TokenExporter
+from pts.compat.factories import (
+    PivotalToken,
+    ThoughtAnchor,
+    make_latent_event,
+    make_sentence_event,
+    make_token_event,
+)
+from pts.compat.oracles import (
+    CodeOracle,
+    DummyOracle,
+    MathOracle,
+    OptiBenchOracle,
+    Oracle,
+    QAOracle,
+    create_oracle_from_dataset,
+    load_dataset,
+)
+from pts.compat.searchers import (
+    BasePTSSearcher,
+    LatentPTSSearcher,
+    PivotalTokenSearcher,
+    SentencePTSSearcher,
+    ThoughtAnchorSearcher,
+    TokenPTSSearcher,
+)
+from pts.compat.storages import ThoughtAnchorStorage, TokenStorage
 from pts.errors import PtsError
+from pts.exports.shapes import to_legacy_pivotal_token, to_legacy_thought_anchor
+from pts.ingest.legacy import from_any_record, from_legacy_pivotal_token, from_legacy_thought_anchor
 from pts.schema.categories import CATEGORIES, EventClassifier, classify_event_label, get_classifier
 from pts.schema.events import (
     EVENT_LATENT,
@@ -14,7 +44,6 @@ from pts.schema.events import (
     ThoughtAnchorEvent,
     TransitionEvent,
 )
-from pts.storage.event_storage import EventStorage
 from pts.store.catalog import connect
 
 __all__ = [
@@ -23,16 +52,44 @@ __all__ = [
     "EVENT_SENTENCE",
     "EVENT_TOKEN",
     "SCHEMA_VERSION",
+    "BasePTSSearcher",
     "CausalReasoningEvent",
+    "CodeOracle",
+    "DummyOracle",
     "EventClassifier",
+    "EventExporter",
     "EventStorage",
     "LatentMetatokenEvent",
+    "LatentPTSSearcher",
+    "MathOracle",
+    "OptiBenchOracle",
+    "Oracle",
+    "PivotalToken",
     "PivotalTokenEvent",
+    "PivotalTokenSearcher",
     "PtsError",
+    "QAOracle",
     "ReadoutEvent",
+    "SentencePTSSearcher",
+    "ThoughtAnchor",
     "ThoughtAnchorEvent",
+    "ThoughtAnchorSearcher",
+    "ThoughtAnchorStorage",
+    "TokenExporter",
+    "TokenPTSSearcher",
+    "TokenStorage",
     "TransitionEvent",
     "classify_event_label",
     "connect",
+    "create_oracle_from_dataset",
+    "from_any_record",
+    "from_legacy_pivotal_token",
+    "from_legacy_thought_anchor",
     "get_classifier",
+    "load_dataset",
+    "make_latent_event",
+    "make_sentence_event",
+    "make_token_event",
+    "to_legacy_pivotal_token",
+    "to_legacy_thought_anchor",
 ]

@@ -35,9 +35,18 @@ _USED_BY_SCALE = {
 }
 
 
-class RunSettings(BaseModel):
+class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise PtsError(describe(error)) from error
+
+
+class RunSettings(Settings):
     granularity: Literal["token", "sentence", "latent", "all"] = "token"
     task_type: str = "generic"
     seed: int = Field(42, ge=0, lt=2**63)
@@ -82,13 +91,6 @@ class RunSettings(BaseModel):
     min_readout_score: Probability = 0.01
     keep_per_position: Positive = 3
 
-    @classmethod
-    def checked(cls, **values: Any) -> Self:
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            raise PtsError(describe(error)) from error
-
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
         if self.min_prob > self.max_prob:
@@ -119,3 +121,13 @@ class RunSettings(BaseModel):
         """Return the settings in a run's id. The model and the data enter it by their hashes."""
         used = _PROMPT_AND_SAMPLER.union(*(_USED_BY_SCALE[scale] for scale in self.scales))
         return self.model_dump(mode="json", include=used)
+
+
+class ModelChoice(Settings):
+    """The model for measuring stored events again. By default, each event's own."""
+
+    model: str | None = Field(None, min_length=1)
+    device: str | None = None
+    dtype: str = "auto"
+    trust_remote_code: bool = False
+    allow_model_mismatch: bool = False

@@ -80,7 +80,7 @@ class CausalReasoningEvent(BaseModel):
     run_id: str | None = None
     """The run that stored the event."""
     origin_run_id: str | None = None
-    """For an imported event, the run that its file named."""
+    """Set on an imported event: the run that its file named, or "" if it named none."""
     trace_id: str | None = None
     context_end: Count | None = None
     """The length of `context`, in characters of the trace's text."""
@@ -129,7 +129,8 @@ class CausalReasoningEvent(BaseModel):
         the measurement, which for an imported event is the one that its file named.
         """
         values = dict(self.__dict__)
-        values["run_id"] = values.pop("origin_run_id") or self.run_id
+        origin = values.pop("origin_run_id")
+        values["run_id"] = self.run_id if origin is None else origin or None
         return {
             name: copy.deepcopy(value) if isinstance(value, list | dict) else value
             for name, value in values.items()

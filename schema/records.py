@@ -144,4 +144,16 @@ class Membership:
     fields: dict[str, Any]
 
 
-Record = RunRecord | QuestionRecord | Rollout | Trace | Link | Reject | Membership
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """The sampler's probability of an imported pivot, or the reason that it cannot be had."""
+
+    table: ClassVar[str] = "audits"
+    run_id: str
+    event_id: str
+    token_prob: float | None
+    threshold: float
+    reason: str | None
+
+
+Record = RunRecord | QuestionRecord | Rollout | Trace | Link | Reject | Membership | Audit

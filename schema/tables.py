@@ -148,6 +148,14 @@ _SIDE_TABLES = (
         ("record_index",),
     ),
     Table(
+        "audits",
+        _columns("""
+            run_id varchar, event_id varchar, token_prob double, threshold double, reason varchar
+        """),
+        ("event_id",),
+        ("token_prob",),
+    ),
+    Table(
         "memberships",
         _columns("""
             run_id varchar, sequence bigint, record_index bigint, event_id varchar, fields json,

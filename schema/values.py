@@ -48,6 +48,8 @@ def describe(error: ValidationError) -> str:
     name = ".".join(str(part) for part in problem["loc"])
     if problem["type"] == "missing":
         return f"{name} is missing"
+    if problem["type"] == "extra_forbidden":
+        return f"there is no option {name}"
     return f"{name} is {brief(problem['input'])}, but {message}"
 
 

@@ -44,7 +44,7 @@ class Result:
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("PTS_WAREHOUSE", "PTS_CATEGORY_LEXICON", "PTS_DEBUG"):
+    for name in ("PTS_WAREHOUSE", "PTS_CATEGORY_LEXICON"):
         monkeypatch.delenv(name, raising=False)
 
 

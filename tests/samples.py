@@ -1,5 +1,8 @@
 """Events for tests to store."""
 
+import json
+from pathlib import Path
+
 from hypothesis import strategies as st
 
 import pts
@@ -100,3 +103,57 @@ _any_event = st.one_of(
 event_lists = st.lists(_any_event, min_size=1, max_size=8).map(
     lambda events: [e.model_copy(update={"event_id": f"e{n}"}) for n, e in enumerate(events)]
 )
+
+
+def legacy_token(label=" Wait", **fields):
+    return {
+        "model_id": "Qwen/Qwen3-0.6B",
+        "query": "What is 17 * 24?",
+        "pivot_context": "Let me compute 17 * 24.",
+        "pivot_token": label,
+        "pivot_token_id": 13824,
+        "prob_before": 0.25,
+        "prob_after": 0.75,
+        "prob_delta": 0.5,
+        "is_positive": True,
+        "task_type": "math",
+        "dataset_id": "d",
+        "dataset_item_id": "0",
+        "timestamp": "2026-12-25T16:57:23",
+    } | fields
+
+
+def legacy_anchor(**fields):
+    return {
+        "model_id": "Qwen/Qwen3-0.6B",
+        "query": "What is 17 * 24?",
+        "sentence": "Wait, I should verify the arithmetic before finalizing.",
+        "sentence_id": 5,
+        "prefix_context": "Let me compute 17 * 24.",
+        "prob_with_sentence": 0.25,
+        "prob_without_sentence": 1.0,
+        "prob_delta": -0.75,
+        "importance_score": 0.75,
+        "is_positive": False,
+        "sentence_category": "self_checking",
+        "verification_score": 0.5,
+        "causal_dependencies": [3, 4],
+        "failure_mode": None,
+        "task_type": "math",
+        "dataset_id": "d",
+        "dataset_item_id": "0",
+        "timestamp": "2026-12-25T16:57:23",
+    } | fields
+
+
+def jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def write_jsonl(path, records):
+    Path(path).write_text(jsonl(records))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]

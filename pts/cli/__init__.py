@@ -3,7 +3,7 @@
 Commands import the library when they run, so that `pts --help` and `pts sql` start quickly.
 """
 
-import os
+import logging
 import signal
 import sys
 import threading
@@ -12,9 +12,9 @@ from typing import Annotated
 
 import typer
 
-from pts.cli import query, search
+from pts.cli import data, export, query, search
 from pts.cli.options import join_repeated_values
-from pts.cli.terminal import say
+from pts.cli.terminal import LOG, say
 from pts.errors import PtsError
 from pts.version import VERSION
 
@@ -25,8 +25,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (search.run, query.sql, query.runs):
-    app.command()(command)
+for command in (
+    *(search.run, query.sql, query.runs),
+    *(data.import_, data.migrate, data.audit, export.export, export.push),
+):
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -47,6 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     # A scheduler's SIGTERM then commits what is buffered, as Ctrl-C does.
     is_main = threading.current_thread() is threading.main_thread()
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    level = LOG.level
     try:
         app(join_repeated_values(sys.argv[1:] if argv is None else argv), prog_name="pts")
     except SystemExit as exit_:
@@ -55,10 +59,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         if exit_.code:
             raise
     except PtsError as error:
-        if os.environ.get("PTS_DEBUG"):
+        if LOG.level == logging.DEBUG:
             raise
         say(f"error: {error}")
         raise SystemExit(1) from None
     finally:
+        LOG.setLevel(level)
         if handler is not None:
             signal.signal(signal.SIGTERM, handler)

@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from pts.cli.terminal import LOG
 from pts.errors import PtsError, brief
 
 _TAKE_SEVERAL_VALUES = ("--workspace-layers", "--layer-nums")
@@ -15,6 +17,45 @@ def option(description: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=description, show_default=False, **settings)
 
 
+def _set_log_level(level: str | None) -> str | None:
+    number = logging.getLevelNamesMapping().get((level or "INFO").upper())
+    if number is None:
+        raise typer.BadParameter("choose DEBUG, INFO, WARNING, ERROR or CRITICAL")
+    LOG.setLevel(number)
+    return level
+
+
+def given_options(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
+    """Return the options that the user gave, less `others`. The library has the defaults."""
+    return {
+        name: value
+        for name, value in arguments.items()
+        if value is not None and value is not False and name not in ("log_level", *others)
+    }
+
+
+Text = str | None
+Whole = int | None
+Real = float | None
+
+LogLevelOption = Annotated[
+    Text,
+    option(
+        "DEBUG shows tracebacks; WARNING hides progress. [default: INFO]", callback=_set_log_level
+    ),
+]
+TemperatureOption = Annotated[Real, option("0 is greedy. [default: 0.6]")]
+TopKOption = Annotated[Whole, option("0 keeps every token. [default: 20]")]
+TopPOption = Annotated[Real, option("Nucleus mass. [default: 0.95]")]
+MinPOption = Annotated[Real, option("Least share of the top probability. [default: 0]")]
+QueryKeyOption = Annotated[Text, option("The column of questions. [default: guessed]")]
+AnswerKeyOption = Annotated[Text, option("The column of answers. [default: guessed]")]
+OracleOption = Annotated[
+    Text, option("The grader: math, exact, short, choice or module:function. [default: auto]")
+]
+MismatchOption = Annotated[
+    bool, option("Use --model although the events name another.", "--allow-model-mismatch")
+]
 WarehouseOption = Annotated[
     Path | None,
     option("The warehouse folder. [default: $PTS_WAREHOUSE or ./warehouse]", "--warehouse"),

@@ -1,9 +1,11 @@
 """Shows a run's progress on stderr: a bar in a terminal, and occasional lines in a log."""
 
+import logging
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from rich.console import Console
 from rich.live import Live
@@ -11,10 +13,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from pts.cli.terminal import say
+from pts.cli.terminal import LOG, note
 from pts.runners.observer import Observer
 
 _LOG_EVERY_SECONDS = 20.0
+_IMPORT_EVERY_SECONDS = 5.0
 
 
 class ProgressDisplay(Observer):
@@ -37,15 +40,15 @@ class ProgressDisplay(Observer):
         if self._live.is_started:
             self._live.stop()
         elif self._total and error is None:
-            say(self._status())
+            note(self._status())
 
     def note(self, message: str) -> None:
-        say(message)
+        note(message)
 
     def start(self, total: int, *, done: int = 0, unit: str) -> None:
         self._total, self._unit, self._done, self._done_before = total, unit, done, done
         self._started = self._logged = time.monotonic()
-        if self._console.is_terminal:
+        if self._console.is_terminal and LOG.isEnabledFor(logging.INFO):
             self._live.start()
 
     def advance_to(self, done: float) -> None:
@@ -64,7 +67,7 @@ class ProgressDisplay(Observer):
     def _log(self) -> None:
         if not self._console.is_terminal and time.monotonic() - self._logged > _LOG_EVERY_SECONDS:
             self._logged = time.monotonic()
-            say(self._status())
+            note(self._status())
 
     def _status(self) -> str:
         elapsed = max(time.monotonic() - self._started, 1e-9)
@@ -77,3 +80,16 @@ class ProgressDisplay(Observer):
             left = pace * (self._total - self._done)
             parts.append(f"about {timedelta(seconds=round(left))} left")
         return ", ".join(parts)
+
+
+def import_progress() -> Callable[[str, Any], None]:
+    """Return a callback that says, every few seconds, how far an import is."""
+    last = time.monotonic()
+
+    def report(source: str, tally: Any) -> None:
+        nonlocal last
+        if time.monotonic() - last > _IMPORT_EVERY_SECONDS:
+            last = time.monotonic()
+            note(f"{source}: {tally.records:,} records so far")
+
+    return report

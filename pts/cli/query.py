@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pts.cli.formats import Format, json_text, print_rows
-from pts.cli.options import WarehouseOption, option
+from pts.cli.options import LogLevelOption, WarehouseOption, option
 from pts.cli.terminal import say
 from pts.errors import PtsError
 
@@ -36,6 +36,7 @@ def sql(
         bool, option("Print the SQL that loads our views into any DuckDB client.", "--views")
     ] = False,
     warehouse_path: WarehouseOption = None,
+    log_level: LogLevelOption = None,
 ) -> None:
     """Query the warehouse.
 
@@ -72,6 +73,7 @@ def runs(
     ] = None,
     form: FormatOption = Format.TABLE,
     warehouse_path: WarehouseOption = None,
+    log_level: LogLevelOption = None,
 ) -> None:
     """List the runs, or print one run's manifest as JSON.
 

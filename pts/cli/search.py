@@ -1,22 +1,44 @@
 """`pts run`."""
 
-from typing import Annotated, Any
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pts.cli.options import (
+    AnswerKeyOption,
     ConfigOption,
     DeviceOption,
     DtypeOption,
+    LogLevelOption,
+    MinPOption,
+    OracleOption,
+    QueryKeyOption,
+    Real,
     SplitOption,
+    TemperatureOption,
+    Text,
+    TopKOption,
+    TopPOption,
     TrustOption,
     WarehouseOption,
+    Whole,
+    given_options,
     option,
     parse_layers,
 )
-from pts.cli.terminal import say
+from pts.cli.terminal import LOG, count_of, note
+from pts.errors import PtsError
 
-Text = str | None
-Whole = int | None
-Real = float | None
+if TYPE_CHECKING:
+    from pts.collection.event_storage import EventStorage
+
+# codelion/pts flags that ask for something that we do not do, with the reason.
+_REFUSED = {
+    "enable_verification": "pts has no arithmetic or attention verifier, only rollouts",
+    "jlens_path": "pts reads hidden states with the logit lens only",
+    "window_before": "`pts run` reads whole traces, not windows before events; see --probe-stride",
+    "link_threshold": "`pts run` does not link events; join them in SQL on trace_id and position",
+}
 
 
 def run(
@@ -37,20 +59,18 @@ def run(
     ] = None,
     config: ConfigOption = None,
     split: SplitOption = None,
-    query_key: Annotated[Text, option("The column of questions. [default: guessed]")] = None,
-    answer_key: Annotated[Text, option("The column of answers. [default: guessed]")] = None,
+    query_key: QueryKeyOption = None,
+    answer_key: AnswerKeyOption = None,
     sample_size: Annotated[Whole, option("Draw this many questions at random.")] = None,
     max_examples: Annotated[Whole, option("Search at most this many. [default: 100]")] = None,
-    oracle: Annotated[
-        Text, option("The grader: math, exact, short, choice or module:function. [default: auto]")
-    ] = None,
+    oracle: OracleOption = None,
     task_type: Annotated[Text, option("A label to store on events. [default: generic]")] = None,
     system_prompt: Annotated[Text, option("A system message. [default: the template's]")] = None,
     prompt_format: Annotated[Text, option("chat or raw. [default: chat, given a template]")] = None,
-    temperature: Annotated[Real, option("0 is greedy. [default: 0.6]")] = None,
-    top_k: Annotated[Whole, option("0 keeps every token. [default: 20]")] = None,
-    top_p: Annotated[Real, option("Nucleus mass. [default: 0.95]")] = None,
-    min_p: Annotated[Real, option("Least share of the top probability. [default: 0]")] = None,
+    temperature: TemperatureOption = None,
+    top_k: TopKOption = None,
+    top_p: TopPOption = None,
+    min_p: MinPOption = None,
     max_new_tokens: Annotated[
         Whole, option("Counted from the prompt's end. [default: 512]")
     ] = None,
@@ -85,6 +105,19 @@ def run(
     ] = None,
     keep_per_position: Annotated[Whole, option("Lens tokens to keep. [default: 3]")] = None,
     warehouse_path: WarehouseOption = None,
+    output_path: Annotated[
+        Path | None, option("Also merge the events into this JSONL file.")
+    ] = None,
+    log_level: LogLevelOption = None,
+    debug: Annotated[bool, option("", "--debug", hidden=True)] = False,
+    generate_thought_anchors: Annotated[
+        bool, option("", "--generate-thought-anchors", hidden=True)
+    ] = False,
+    skip_embeddings: Annotated[bool, option("", "--skip-embeddings", hidden=True)] = False,
+    enable_verification: Annotated[bool, option("", "--enable-verification", hidden=True)] = False,
+    jlens_path: Annotated[Text, option("", hidden=True)] = None,
+    window_before: Annotated[Whole, option("", hidden=True)] = None,
+    link_threshold: Annotated[Real, option("", hidden=True)] = None,
 ) -> None:
     """Search a model's answers for the tokens, sentences and hidden states that decided them.
 
@@ -96,8 +129,7 @@ def run(
       pts run --granularity all
       pts run --model Qwen/Qwen3-0.6B --dataset openai/gsm8k --config main --max-examples 20
     """
-    given: dict[str, Any] = {name: value for name, value in locals().items() if value is not None}
-    given.pop("warehouse_path", None)
+    given = _without_legacy_flags(given_options(locals(), "warehouse_path", "output_path"))
     given["workspace_layers"] = parse_layers(workspace_layers)
 
     from pts.runners.settings import DEFAULT_MODEL, STARTER_BUDGET, RunSettings
@@ -108,11 +140,14 @@ def run(
     )
     settings = RunSettings.checked(**budget, **given)
     warehouse = Warehouse(warehouse_path)
+    earlier = None if output_path is None else _events_to_merge_into(output_path)
     if model is None:
-        say(f"No --model given: using {DEFAULT_MODEL}.")
+        note(f"No --model given: using {DEFAULT_MODEL}.")
     if dataset is None:
         flags = "".join(f" --{name.replace('_', '-')} {value!r}" for name, value in budget.items())
-        say(f"No --dataset given: using the bundled starter questions{flags and ', with' + flags}.")
+        note(
+            f"No --dataset given: using the bundled starter questions{flags and ', with' + flags}."
+        )
 
     from pts.cli.progress import ProgressDisplay
     from pts.cli.run_report import print_run_report
@@ -121,3 +156,32 @@ def run(
     with ProgressDisplay() as progress:
         run_id = run_search(settings, warehouse, progress)
     print_run_report(warehouse, run_id, settings.scales)
+    if earlier is not None:
+        earlier.add_events(type(earlier)(warehouse.path).filter(run_id=run_id))
+        earlier.save()
+        note(f"{output_path} now holds {count_of(len(earlier), 'event')}.")
+
+
+def _without_legacy_flags(given: dict[str, Any]) -> dict[str, Any]:
+    for name, reason in _REFUSED.items():
+        if name in given:
+            raise PtsError(f"--{name.replace('_', '-')} is not supported: {reason}")
+    if given.get("readout_method") in ("jlens", "jlens_cosine"):
+        raise PtsError(f"--readout-method is not supported: {_REFUSED['jlens_path']}")
+    if given.pop("debug", False):
+        LOG.setLevel(logging.DEBUG)
+    if given.pop("generate_thought_anchors", False):
+        given["granularity"] = "sentence"
+    # We store no embeddings, and compute them for this one intervention.
+    if given.pop("skip_embeddings", False) and given.get("intervention") == "replace_sentence":
+        raise PtsError("--skip-embeddings cannot be met: replace_sentence compares embeddings")
+    return given
+
+
+def _events_to_merge_into(path: Path) -> "EventStorage":
+    """Read the output file before the search, so that a bad one costs no sampling."""
+    from pts.collection.event_storage import EventStorage
+
+    if path.is_dir():
+        raise PtsError(f"--output-path takes a file, and {path} is a folder; see --warehouse")
+    return EventStorage(path)

@@ -1,6 +1,10 @@
 """Prints text that came from a model or a file, so that it cannot drive the terminal."""
 
+import logging
 import sys
+
+LOG = logging.getLogger("pts")
+"""Its level, which --log-level sets, decides how much is said."""
 
 
 def printable(text: str) -> str:
@@ -13,6 +17,11 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Write to stderr, which carries all that is not data."""
     print("\n".join(printable(line) for line in message.split("\n")), file=sys.stderr, flush=True)
+
+
+def note(message: str) -> None:
+    if LOG.isEnabledFor(logging.INFO):
+        say(message)
 
 
 def shorten(text: str, width: int, *, keep_end: bool = False) -> str:

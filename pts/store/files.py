@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO
 
 from pts.errors import PtsError
 
@@ -23,16 +23,16 @@ def explain_write_errors(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replace_file(path: Path) -> Iterator[TextIO]:
-    """Open a text file that takes the place of `path` once it is written whole."""
+def replace_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` once it is written whole."""
     target = path.resolve()
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
     with explain_write_errors(path):
-        if target.exists() and not target.is_file():
+        if path.exists() and not path.is_file():
             raise PtsError(f"{path} is not a regular file; name a file to write")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with temporary.open("w", encoding="utf-8", newline="\n") as file:
+            with temporary.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -9,8 +9,7 @@ from typing import Any, Self
 from pts.errors import PtsError, first_line
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import Manifest, Record, RunRecord, Status
-from pts.schema.tables import TABLES
-from pts.store.catalog import blank_connection, fetch, scan
+from pts.store.runs import run_rows
 from pts.store.writer import Writer
 
 COMMIT_SECONDS = 10.0
@@ -75,15 +74,4 @@ class RunWriter:
                 self.writer.append(self.run_id, [record])
 
     def stored(self, table: str, columns: str, *, unit: int | None = None) -> list[dict[str, Any]]:
-        """Return this run's committed rows; with `unit`, from the segments that may hold it."""
-        warehouse = self.writer.warehouse
-        files = warehouse.files(
-            segment
-            for segment in warehouse.segments()
-            if (segment.table, segment.run_id) == (table, self.run_id)
-            and segment.may_hold(None if unit is None else (unit, unit))
-        )
-        if not files:
-            return []
-        with blank_connection() as connection:
-            return fetch(connection, f"select {columns} from ({scan(TABLES[table], files)})")
+        return run_rows(self.writer.warehouse, self.run_id, table, columns, unit=unit)

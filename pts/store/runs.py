@@ -1,10 +1,11 @@
-"""Finding runs by id, by a unique prefix, or as `latest`."""
+"""Finding a run (by id, by a unique prefix, or as `latest`) and reading its rows."""
 
 import json
 from typing import Any
 
 from pts.errors import PtsError, brief
-from pts.store.catalog import fetch, open_views
+from pts.schema.tables import TABLES
+from pts.store.catalog import blank_connection, fetch, open_views, scan
 from pts.store.warehouse import Warehouse
 
 
@@ -24,3 +25,19 @@ def find_run(warehouse: Warehouse, name: str) -> dict[str, Any]:
         problem = f"{len(matches)} runs match" if matches else "no run matches"
         raise PtsError(f"{problem} {brief(name)} in {warehouse.path}; `pts runs` lists their ids")
     return matches[0]
+
+
+def run_rows(
+    warehouse: Warehouse, run_id: str, table: str, columns: str, *, unit: int | None = None
+) -> list[dict[str, Any]]:
+    """Return a run's committed rows; with `unit`, only from the segments that may hold it."""
+    files = warehouse.files(
+        segment
+        for segment in warehouse.segments()
+        if (segment.table, segment.run_id) == (table, run_id)
+        and segment.may_hold(None if unit is None else (unit, unit))
+    )
+    if not files:
+        return []
+    with blank_connection() as connection:
+        return fetch(connection, f"select {columns} from ({scan(TABLES[table], files)})")

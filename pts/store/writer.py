@@ -22,7 +22,7 @@ from pts.schema.arrivals import measured_difference
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import Record
 from pts.schema.rows import Row, table_of, to_arrow, to_row
-from pts.schema.tables import FORMAT_VERSION, TABLES, Table
+from pts.schema.tables import EVENT_TABLES, FORMAT_VERSION, TABLES, Table
 from pts.store.catalog import blank_connection, fetch, scan
 from pts.store.files import explain_write_errors, replace_file, sync_folder
 from pts.store.ledger import Segment
@@ -169,7 +169,7 @@ class Writer:
         if not self.warehouse.exists():
             self.warehouse.ledger.path.touch()
             with replace_file(self._root / FORMAT_FILE) as file:
-                file.write(json.dumps({"format": FORMAT_VERSION}) + "\n")
+                file.write(json.dumps({"format": FORMAT_VERSION}).encode() + b"\n")
             sync_folder(self._root)
 
     def _settle(self) -> None:
@@ -191,7 +191,7 @@ class Writer:
 def _encode(table: Table, rows: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     # A bloom filter on the id lets `get` skip all but one segment.
-    bloom = {"event_id": {"ndv": len(rows), "fpp": 0.001}} if table.key == ("event_id",) else None
+    bloom = {"event_id": {"ndv": len(rows), "fpp": 0.001}} if table in EVENT_TABLES else None
     # Token lists stay plain, where zstd finds the prefix that a batch of rollouts repeats.
     dictionary = [name for name, kind in table.columns.items() if not kind.endswith("[]")]
     pq.write_table(

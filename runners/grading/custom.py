@@ -46,6 +46,8 @@ class FunctionGrader:
         }
         try:
             result = self._function(**{name: values[name] for name in self._wanted})
+        except GraderError:
+            raise
         except (Exception, SystemExit) as error:
             raise GraderError(
                 f"the grader {self.name} raised {type(error).__name__}: {first_line(error)}, "

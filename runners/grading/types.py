@@ -24,5 +24,9 @@ class GraderError(PtsError):
     """The grader failed. That is never counted as a wrong answer."""
 
 
-class UndecidableError(GraderError):
+class UnsuitableQuestionError(PtsError):
+    """This question cannot be searched. A run records why, and goes on to the next."""
+
+
+class UndecidableError(GraderError, UnsuitableQuestionError):
     """The grader cannot judge one response, and would fail on it again."""

@@ -25,7 +25,7 @@ _DTYPES = {
 _CONFIG_NOISE = ("_name_or_path", "transformers_version")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LanguageModel:
     model_id: str
     module: Any
@@ -109,6 +109,13 @@ def load_model(
     commit = downloaded_commit(name, revision) if is_from_hub else None
     with explain_out_of_memory():
         return LanguageModel(name, module.to(target).eval(), tokenizer, commit)
+
+
+def wrap_model(module: Any, tokenizer: Any, name: str | None) -> LanguageModel:
+    """Adopt a model that the caller has loaded, as it is."""
+    if tokenizer is None:
+        raise PtsError("a loaded model needs its tokenizer; pass both, or only a model's name")
+    return LanguageModel(str(name or module.name_or_path or "unknown"), module, tokenizer)
 
 
 @contextmanager

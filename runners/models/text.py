@@ -1,6 +1,7 @@
 """Questions to prompt ids, and sampled ids back to text. Sampled ids are never encoded again."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import takewhile
@@ -40,6 +41,32 @@ def encode_prompt(
             "Try --system-prompt '' or --prompt-format raw"
         ) from error
     return tuple(ids)
+
+
+def encode_exactly(tokenizer: Any, text: str) -> tuple[int, ...] | None:
+    """Return the ids of stored text, or None unless they decode back to it."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return None
+    ids = tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+    return ids if decode(tokenizer, ids) == text else None
+
+
+def prompt_within(tokenizer: Any, context: tuple[int, ...], query: str) -> tuple[int, ...] | None:
+    """Return the start of `context` that is the prompt for `query`, under any system prompt."""
+    text, offsets = decode_with_offsets(tokenizer, context, start=0)
+    endings = [query]
+    if getattr(tokenizer, "chat_template", None):
+        ids = encode_prompt(
+            tokenizer, query, use_chat=True, system_prompt=None, today=datetime.now()
+        )
+        _, found, rest = decode(tokenizer, ids).rpartition(query.strip() or "\0")
+        endings[:0] = [found + rest] if found else []
+    for ending in filter(None, endings):
+        if (start := text.find(ending)) >= 0:
+            return context[: bisect_left(offsets, start + len(ending))]
+    return None
 
 
 def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from pts.errors import PtsError
-from pts.runners.sampling.types import SamplingSettings
+from pts.runners.models.loading import LanguageModel, explain_out_of_memory
+from pts.runners.sampling.plain import UncachedDecoder
+from pts.runners.sampling.types import Prefix, SamplingSettings, TokenIds
 
 
 def candidates(logits: Tensor, settings: SamplingSettings) -> tuple[Tensor, Tensor]:
@@ -25,6 +27,16 @@ def candidates(logits: Tensor, settings: SamplingSettings) -> tuple[Tensor, Tens
         dropped |= probs.cumsum(dim=-1) - probs >= settings.top_p
     probs = probs.masked_fill(dropped, 0.0)
     return ids, probs / probs.sum(dim=-1, keepdim=True)
+
+
+@torch.inference_mode()
+def next_tokens(
+    model: LanguageModel, context: TokenIds, settings: SamplingSettings
+) -> dict[int, float]:
+    """Return every token that the sampler could draw after `context`, likeliest first."""
+    with explain_out_of_memory():
+        ids, probs = candidates(UncachedDecoder(model).start(context, [Prefix()]), settings)
+    return {i: p for i, p in zip(ids[0].tolist(), probs[0].tolist(), strict=True) if p > 0}
 
 
 def draw(ids: Tensor, probs: Tensor, rows: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pts.errors import PtsError
 from pts.ingest.questions import Question
-from pts.runners.grading.types import Grader, Verdict
+from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.lens.probe import Probe
 from pts.runners.models.loading import LanguageModel
 from pts.runners.models.sentence_encoder import SentenceEncoder
@@ -31,10 +31,6 @@ RUNNER_VERSION = 1
 """Raise this with any change that alters results, so that old runs are not resumed into."""
 
 _OPENS_THINKING = re.compile(r"<think>\s*$")
-
-
-class UnsuitableQuestionError(PtsError):
-    """This question cannot be searched. A run records why, and goes on to the next."""
 
 
 class Engine:

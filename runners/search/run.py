@@ -8,14 +8,16 @@ from typing import Any
 from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet, read_questions
 from pts.runners.grading.choose import Grading, choose_graders
-from pts.runners.grading.types import Grader, UndecidableError
+from pts.runners.grading.types import Grader, UnsuitableQuestionError
 from pts.runners.models.loading import current_threads, load_model, using_threads
 from pts.runners.observer import Observer
-from pts.runners.search.engine import Engine, UnsuitableQuestionError
+from pts.runners.search.engine import Engine
 from pts.runners.search.rollouts import STORED_COLUMNS
 from pts.runners.settings import RunSettings
 from pts.schema.ids import digest
 from pts.schema.records import Manifest, QuestionRecord, Rollout
+from pts.schema.tables import EVENT_TABLES
+from pts.store.catalog import fetch, open_views
 from pts.store.provenance import provenance
 from pts.store.run_writer import RunWriter
 from pts.store.runs import list_runs
@@ -54,10 +56,11 @@ def run_search(
         [grader and grader.name for grader in grading.graders],
         grading.source_hash,
     )
-    earlier = _earlier_attempt(warehouse, run_id)
+    earlier = next((run for run in list_runs(warehouse) if run["run_id"] == run_id), {})
     if earlier.get("status") == "complete":
         observer.note(f"Run {run_id[:12]} is already complete, so there is nothing to add.")
         return run_id
+    _refuse_if_imported(warehouse, run_id)
     engine.today = earlier.get("started_at") or engine.today
     manifest = _manifest(run_id, engine, dataset, grading, earlier)
     observer.note(_describe_run(manifest, earlier))
@@ -113,7 +116,7 @@ class _Search:
                 item_id=question.item_id,
             )
             traces = sampled_traces
-        except (UnsuitableQuestionError, UndecidableError) as error:
+        except UnsuitableQuestionError as error:
             skip_reason = str(error)
         record = QuestionRecord(
             run_id=manifest.run_id,
@@ -137,17 +140,16 @@ def _expected_rollouts(settings: RunSettings) -> float:
     return settings.max_generations * (1 + per_trace)
 
 
-def _earlier_attempt(warehouse: Warehouse, run_id: str) -> dict[str, Any]:
-    runs = list_runs(warehouse)
-    for run in runs:
-        if run_id in run["settings"].get("origin_run_ids", ()) and not any(
-            other["run_id"] == run_id for other in runs
-        ):
+def _refuse_if_imported(warehouse: Warehouse, run_id: str) -> None:
+    """Stop a run whose exported events were imported here, as it would store their ids twice."""
+    tables = [f"stored.{table.name}" for table in EVENT_TABLES]
+    query = " union ".join(f"select run_id from {t} where origin_run_id = $1" for t in tables)
+    with open_views(warehouse, tables) as connection:
+        for row in fetch(connection, query, run_id):
             raise PtsError(
-                f"this run's events were imported as run {run['run_id'][:12]}, and would be "
-                "stored twice; use another --warehouse or --seed"
+                f"this run's events were already imported, as run {row['run_id'][:12]}; "
+                "use another --warehouse or --seed"
             )
-    return next((run for run in runs if run["run_id"] == run_id), {})
 
 
 def _manifest(

@@ -8,6 +8,7 @@ import pytest
 import pts
 from pts.ingest import entries
 from pts.ingest.questions import read_questions
+from tests.samples import jsonl
 
 ROWS = [{"question": 'Say "né",\nthen 1; 2', "answer": "007"}, {"question": "Two?", "answer": "T"}]
 CLEAN = [(row["question"], (row["answer"],)) for row in ROWS]
@@ -17,10 +18,6 @@ QUOTED = '"Say ""né"",\nthen 1; 2"'
 def read(name, content, **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return [(q.query, q.answers) for q in read_questions(name, **options).questions]
-
-
-def jsonl(rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self, overload
 
+from pts.collection.filters import EventFilter
+from pts.collection.selection import InMemory, Selection
+from pts.collection.stored import Reader, Stored
 from pts.errors import PtsError, brief
-from pts.exports.jsonl import write_jsonl, write_rejects
+from pts.exports.files import write_records, write_rejects
+from pts.exports.shapes import EVENT_COLUMNS
 from pts.ingest.admission import as_reject
 from pts.ingest.appending import append_events
 from pts.ingest.event_files import read_arrivals
@@ -18,9 +22,6 @@ from pts.schema.events import EVENT_KINDS, FIELD_NAMES, CausalReasoningEvent
 from pts.schema.records import Reject
 from pts.schema.rows import to_row
 from pts.schema.scales import NO_MIN_SCORE, MixedScalesError
-from pts.storage.filters import EventFilter
-from pts.storage.selection import InMemory, Selection
-from pts.storage.stored import Reader, Stored
 from pts.store.warehouse import PathLike, Warehouse
 
 _LOG = logging.getLogger("pts")
@@ -202,15 +203,15 @@ class EventStorage:
             self._add(_usable(batch))
 
     def save(self, filepath: PathLike | None = None) -> None:
-        """Write the events as JSONL, replacing the file."""
+        """Replace the file with the events: as Parquet if its name says so, or else JSONL."""
         in_memory = isinstance(self._selection, InMemory)
         target = filepath or (self.filepath if in_memory else None)
         if target is None:
             raise PtsError("save needs the path of a JSONL file to write")
         if self.rejects:
-            kept = write_rejects(Path(target), self.rejects)
+            kept = write_rejects(Path(target), map(vars, self.rejects))
             _LOG.warning("%d unusable records are kept in %s", len(self.rejects), kept)
-        write_jsonl(Path(target), (event.to_dict() for event in self))
+        write_records(Path(target), (event.to_dict() for event in self), EVENT_COLUMNS)
         if in_memory:
             self.filepath = target
 
@@ -238,6 +239,11 @@ class EventStorage:
         elif isinstance(self._selection, Stored) and events:
             for reject in append_events(self._selection.reader.warehouse, events).first_rejects:
                 _LOG.warning("an event went to `rejects`: %s", reject.reason)
+
+
+def warehouse_of(storage: EventStorage) -> Warehouse | None:
+    selection = storage._selection
+    return selection.reader.warehouse if isinstance(selection, Stored) else None
 
 
 class NoMinScoreError(PtsError, TypeError):

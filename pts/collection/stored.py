@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from pts import sql
+from pts.collection.filters import EventFilter
+from pts.collection.selection import Selection
 from pts.schema.arrivals import absorb
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.rows import Row, escape_surrogates, from_row
 from pts.schema.tables import EVENT_TABLES
-from pts.storage.filters import EventFilter
-from pts.storage.selection import Selection
 from pts.store.catalog import fetch, open_views
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from pts import sql
+from pts.collection.filters import EventFilter
 from pts.schema.events import EMITTED, EVENT_LATENT, CausalReasoningEvent
 from pts.schema.rows import escape_surrogates
-from pts.storage.filters import EventFilter
 from pts.store.catalog import blank_connection, fetch
 
 _SUMMARY_COLUMNS = pa.schema(

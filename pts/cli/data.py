@@ -1,0 +1,188 @@
+"""`pts import`, `pts migrate` and `pts audit`: bringing results in, and checking them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pts.cli.options import (
+    ConfigOption,
+    DeviceOption,
+    DtypeOption,
+    LogLevelOption,
+    MinPOption,
+    MismatchOption,
+    SplitOption,
+    TemperatureOption,
+    TopKOption,
+    TopPOption,
+    TrustOption,
+    WarehouseOption,
+    given_options,
+    option,
+)
+from pts.cli.terminal import count_of, printable, say
+from pts.errors import PtsError
+
+if TYPE_CHECKING:
+    from pts.ingest.importer import Imported
+    from pts.store.warehouse import Warehouse
+
+StrictOption = Annotated[bool, option("Store nothing if any record is bad.", "--strict")]
+
+
+def import_(
+    paths: Annotated[list[str], typer.Argument(help="Files, folders or hub datasets.")],
+    strict: StrictOption = False,
+    config: ConfigOption = None,
+    split: SplitOption = None,
+    warehouse_path: WarehouseOption = None,
+    log_level: LogLevelOption = None,
+) -> None:
+    """Add codelion/pts files and Thought Anchors folders to the warehouse.
+
+    It reads JSONL, JSON and Parquet, gzipped or not. No event is stored twice, and a record that
+    cannot be used is kept in the `rejects` view.
+
+    \b
+    Example:
+      pts import pivotal_tokens.jsonl thought_anchors.jsonl
+    """
+    from pts.cli.progress import import_progress
+    from pts.ingest.importer import ImportOptions, import_sources
+    from pts.store.warehouse import Warehouse
+
+    options = ImportOptions(
+        strict=strict, config=config, split=split or "train", on_batch=import_progress()
+    )
+    has_failed = False
+    for result in import_sources(paths, Warehouse(warehouse_path), options):
+        tally = result.tally
+        if tally.records:
+            print(
+                printable(result.source)
+                + f": {tally.added} added, {tally.present} already present, "
+                + f"{tally.rejected} rejected (run {result.run_id[:12]})"
+            )
+        if tally.rejected:
+            say_first_rejects([result])
+            say('  `pts sql "from rejects"` has each of them, as it was.')
+        if result.error:
+            has_failed = True
+            say(f"error: {result.error}")
+    if has_failed:
+        raise typer.Exit(1)
+
+
+def migrate(
+    input_path: Annotated[str, option("A file, folder or hub dataset that `pts import` reads.")],
+    output_path: Annotated[Path, option("The JSONL file to write.")],
+    strict: Annotated[bool, option("Write nothing if any record is bad.", "--strict")] = False,
+    config: ConfigOption = None,
+    split: SplitOption = None,
+    log_level: LogLevelOption = None,
+) -> None:
+    """Write legacy records as events, each id once.
+
+    \b
+    Example:
+      pts migrate --input-path pivotal_tokens.jsonl --output-path events.jsonl
+    """
+    from pts.cli.progress import import_progress
+    from pts.collection.event_storage import EventStorage
+    from pts.ingest.importer import ImportOptions, scratch_warehouse
+
+    refuse_to_overwrite(input_path, output_path)
+    options = ImportOptions(
+        strict=strict, config=config, split=split or "train", on_batch=import_progress()
+    )
+    with scratch_warehouse(input_path, options) as (warehouse, results):
+        EventStorage(warehouse.path).save(output_path)
+        added = count_of(sum(result.tally.added for result in results), "event")
+        repeats = count_of(sum(result.tally.present for result in results), "repeat")
+        print(printable(f"{output_path}: {added}, with {repeats} merged in"))
+        keep_rejects(warehouse, results, output_path)
+
+
+def audit(
+    model: Annotated[str | None, option("A hub model or a folder. [default: the pivots']")] = None,
+    run: Annotated[str | None, option("Audit one import run. [default: all]")] = None,
+    prob_threshold: Annotated[float | None, option("A pivot's least size. [default: 0.2]")] = None,
+    temperature: TemperatureOption = None,
+    top_k: TopKOption = None,
+    top_p: TopPOption = None,
+    min_p: MinPOption = None,
+    device: DeviceOption = None,
+    dtype: DtypeOption = None,
+    trust_remote_code: TrustOption = False,
+    allow_model_mismatch: MismatchOption = False,
+    warehouse_path: WarehouseOption = None,
+    log_level: LogLevelOption = None,
+) -> None:
+    """Check imported pivots against the 1 - π bound, with no sampling.
+
+    A token that the sampler draws with probability π moves P(success) by at most 1 - π. Give the
+    sampler settings of the search that found the pivots. Verdicts go to the `audits` view.
+
+    \b
+    Example:
+      pts audit --model HuggingFaceTB/SmolLM2-135M-Instruct --temperature 0.6
+    """
+    given = given_options(locals(), "run", "warehouse_path")
+
+    from pts import sql
+    from pts.cli.progress import ProgressDisplay
+    from pts.collection.event_storage import EventStorage
+    from pts.runners.settings import ModelChoice, RunSettings
+    from pts.store.catalog import fetch, open_views
+    from pts.store.runs import find_run
+    from pts.store.warehouse import Warehouse
+
+    choice = ModelChoice.checked(
+        **{k: given.pop(k) for k in ModelChoice.model_fields if k in given}
+    )
+    settings, warehouse = RunSettings.checked(**given), Warehouse.open(warehouse_path)
+    source_run_id = None if run is None else find_run(warehouse, run)["run_id"]
+    pivots = EventStorage(warehouse.path).filter(granularity="token", run_id=source_run_id)
+
+    from pts.runners.audit import ASSUMPTION, audit_pivots
+
+    with ProgressDisplay() as progress:
+        run_id = audit_pivots(
+            pivots, warehouse, choice, settings, source_run_id=source_run_id, observer=progress
+        )
+    with open_views(warehouse, ["audits"]) as connection:
+        (counts,) = fetch(connection, sql.query("audit_counts"), run_id)
+    print(
+        "{ruled_out} of {pivots} pivots are ruled out, {possible} are possible, "
+        "and {unverifiable} are unverifiable.".format_map(counts),
+        "Threshold {prob_threshold}; temperature {temperature}, top-k {top_k}, top-p {top_p}, "
+        "min-p {min_p}.".format_map(vars(settings)),
+        ASSUMPTION,
+        f"The `audits` view has each verdict, as run {run_id[:12]}.",
+        sep="\n",
+    )
+
+
+def say_first_rejects(results: Sequence["Imported"]) -> None:
+    for result in results:
+        for reject in result.tally.first_rejects:
+            say(f"  {reject.file}, line {reject.line}: {reject.reason}")
+
+
+def keep_rejects(warehouse: "Warehouse", results: Sequence["Imported"], beside: Path) -> None:
+    """Write a temporary warehouse's rejects to a file, so that they outlive it."""
+    from pts.exports.files import write_rejects
+    from pts.store.runs import run_rows
+
+    if count := sum(result.tally.rejected for result in results):
+        run_ids = dict.fromkeys(result.run_id for result in results)
+        rows = (row for run_id in run_ids for row in run_rows(warehouse, run_id, "rejects", "*"))
+        say(f"{count_of(count, 'record')} rejected, and kept in {write_rejects(beside, rows)}:")
+        say_first_rejects(results)
+
+
+def refuse_to_overwrite(source: str, target: Path) -> None:
+    if Path(source).exists() and target.exists() and target.samefile(source):
+        raise PtsError(f"{target} is the input, which is never changed; name another output")

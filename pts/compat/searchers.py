@@ -1,0 +1,211 @@
+"""Searchers: the engine of `pts run`, one question at a time, with events kept in memory."""
+
+import logging
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pts.collection.event_storage import EventStorage
+from pts.compat.oracles import as_grader
+from pts.errors import PtsError, brief
+from pts.ingest.questions import Question
+from pts.runners.grading.types import UnsuitableQuestionError
+from pts.runners.settings import DEFAULT_MODEL, RunSettings
+from pts.schema.events import CausalReasoningEvent
+
+if TYPE_CHECKING:
+    from pts.runners.search.session import Session
+
+_LOG = logging.getLogger("pts")
+_ADJUSTABLE = (
+    *("prob_threshold", "temperature", "top_p", "top_k", "min_p", "max_new_tokens"),
+    *("num_samples", "batch_size", "seed"),
+)
+
+
+class BasePTSSearcher:
+    """Further keywords are the settings of `pts run`, such as `prompt_format` or `intervention`."""
+
+    granularity: ClassVar[str] = "token"
+
+    def __init__(
+        self,
+        model_name: str | None = None,
+        tokenizer_name: str | None = None,
+        oracle: Any = None,
+        device: str | None = None,
+        prob_threshold: float = 0.2,
+        temperature: float = 0.6,
+        top_p: float = 0.95,
+        top_k: int = 20,
+        min_p: float = 0.0,
+        max_new_tokens: int = 512,
+        num_samples: int = 20,
+        batch_size: int | None = None,
+        trust_remote_code: bool = False,
+        max_cache_size: int = 4096,
+        log_level: int | str | None = None,
+        debug_mode: bool = False,
+        model: Any = None,
+        tokenizer: Any = None,
+        *,
+        event_storage: EventStorage | None = None,
+        token_storage: EventStorage | None = None,
+        dtype: Any = "auto",
+        seed: int = 42,
+        **settings: Any,
+    ) -> None:
+        from pts.runners.models.loading import load_model, wrap_model
+
+        self.oracle, self.prob_threshold, self.num_samples = oracle, prob_threshold, num_samples
+        self.temperature, self.top_p, self.top_k, self.min_p = temperature, top_p, top_k, min_p
+        self.max_new_tokens, self.batch_size, self.seed = max_new_tokens, batch_size, seed
+        self._fixed = {"granularity": self.granularity} | settings
+        self.settings()
+        if debug_mode or log_level is not None:
+            _LOG.setLevel(logging.DEBUG if debug_mode else log_level or logging.NOTSET)
+        # An empty storage is falsy, so `or` would replace the caller's.
+        given = [storage for storage in (event_storage, token_storage) if storage is not None]
+        self.event_storage = self.token_storage = given[0] if given else EventStorage()
+        self.language_model = (
+            wrap_model(model, tokenizer, model_name)
+            if model is not None
+            else load_model(
+                str(model_name or DEFAULT_MODEL),
+                tokenizer_name=tokenizer_name,
+                device=device and str(device),
+                dtype=str(dtype or "auto").removeprefix("torch."),
+                trust_remote_code=trust_remote_code,
+            )
+        )
+        self.model, self.tokenizer = self.language_model.module, self.language_model.tokenizer
+        self.model_name = self.language_model.model_id
+        self._estimate = lru_cache(maxsize=max_cache_size)(self._new_estimate)
+
+    def settings(self, **overrides: Any) -> RunSettings:
+        current = {name: getattr(self, name) for name in _ADJUSTABLE}
+        return RunSettings.checked(**self._fixed | current | overrides)
+
+    def estimate_success_probability(
+        self,
+        query: str,
+        prefix: str = "",
+        num_samples: int | None = None,
+        system_prompt: str | None = None,
+        category: str | None = None,
+    ) -> float:
+        """Return P(success) after `prefix`: generated text, or an event's whole context."""
+        samples = self.num_samples if num_samples is None else num_samples
+        settings = self.settings(system_prompt=system_prompt, num_samples=samples)
+        return self._estimate(settings, query, prefix, id(self.oracle))
+
+    def _new_estimate(self, settings: RunSettings, query: str, prefix: str, _oracle: int) -> float:
+        return self._session(settings, query, None, needs_grader=True).estimate(prefix).rate
+
+    def _session(
+        self, settings: RunSettings, query: str, item_id: str | None, *, needs_grader: bool
+    ) -> "Session":
+        from pts.runners.search.session import Session
+
+        grader = None if self.oracle is None else as_grader(self.oracle, query)
+        if needs_grader and self.oracle is None:
+            raise PtsError("success cannot be measured without an oracle; pass one, as MathOracle")
+        if needs_grader and grader is None:
+            raise PtsError(f"the oracle has no answer for {brief(query)}")
+        return Session(self.language_model, settings, Question(item_id or query, query), grader)
+
+    def _search(
+        self,
+        query: str,
+        trace: str | None,
+        dataset_id: str | None,
+        item_id: str | None,
+        **overrides: Any,
+    ) -> Iterator[CausalReasoningEvent]:
+        settings, item_id = self.settings(**overrides), None if item_id is None else str(item_id)
+        session = self._session(settings, query, item_id, needs_grader=settings.measures_success)
+        try:
+            events = session.search(trace, dataset_id=dataset_id, item_id=item_id)
+        except UnsuitableQuestionError as error:
+            _LOG.warning("skipped %s: %s", brief(query), error)
+            return iter(())
+        self.event_storage.add_events(events)
+        return iter(events)
+
+
+class TokenPTSSearcher(BasePTSSearcher):
+    def search(
+        self,
+        query: str,
+        system_prompt: str | None = None,
+        task_type: str = "generic",
+        dataset_id: str | None = None,
+        item_id: str | None = None,
+        max_generations: int = 10,
+        min_prob: float = 0.2,
+        max_prob: float = 0.8,
+        category: str | None = None,
+    ) -> Iterator[CausalReasoningEvent]:
+        yield from self._search(
+            *(query, None, dataset_id, item_id),
+            system_prompt=system_prompt,
+            task_type=task_type,
+            max_generations=max_generations,
+            min_prob=min_prob,
+            max_prob=max_prob,
+        )
+
+    search_pivotal_tokens = search
+
+
+class SentencePTSSearcher(BasePTSSearcher):
+    granularity = "sentence"
+
+    def search(
+        self,
+        query: str,
+        reasoning_trace: str | None = None,
+        system_prompt: str | None = None,
+        task_type: str = "generic",
+        dataset_id: str | None = None,
+        item_id: str | None = None,
+        min_prob: float = 0.2,
+        max_prob: float = 0.8,
+        category: str | None = None,
+    ) -> Iterator[CausalReasoningEvent]:
+        """Search `reasoning_trace`, or else one sampled answer."""
+        yield from self._search(
+            *(query, reasoning_trace, dataset_id, item_id),
+            system_prompt=system_prompt,
+            task_type=task_type,
+            max_generations=1,
+            min_prob=min_prob,
+            max_prob=max_prob,
+        )
+
+    search_thought_anchors = search
+
+
+class LatentPTSSearcher(BasePTSSearcher):
+    granularity = "latent"
+
+    def probe(
+        self,
+        query: str,
+        reasoning_trace: str | None = None,
+        system_prompt: str | None = None,
+        task_type: str = "generic",
+        dataset_id: str | None = None,
+        item_id: str | None = None,
+        stride: int = 4,
+    ) -> list[CausalReasoningEvent]:
+        """Read `reasoning_trace`, or else one sampled answer, with the logit lens."""
+        settings = {"system_prompt": system_prompt, "task_type": task_type, "probe_stride": stride}
+        found = self._search(
+            query, reasoning_trace, dataset_id, item_id, max_generations=1, **settings
+        )
+        return list(found)
+
+
+PivotalTokenSearcher = TokenPTSSearcher
+ThoughtAnchorSearcher = SentencePTSSearcher

@@ -1,0 +1,162 @@
+"""Preference pairs from pivotal tokens. Both tokens of every pair have a measured success rate."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from pts.errors import PtsError
+from pts.exports.files import write_records
+from pts.exports.settings import Export
+from pts.exports.shapes import TOKEN_COLUMNS, Record, to_legacy_pivotal_token
+from pts.ingest.questions import Question, QuestionSet, read_questions
+from pts.runners.grading.choose import choose_graders
+from pts.runners.grading.types import Grader
+from pts.runners.search.pairs import NoPartnerError, Partner, helps
+from pts.schema.events import CausalReasoningEvent
+from pts.schema.scales import reaches
+
+if TYPE_CHECKING:
+    from pts.runners.search.partners import PartnerSearch
+
+Pair = tuple[CausalReasoningEvent, Partner]
+
+_PARTNER_COLUMNS = {
+    f"{side}_{name}": kind
+    for side in ("rejected", "chosen")
+    for name, kind in (("token", pa.string()), ("token_id", pa.int64()), ("prob", pa.float64()))
+}
+
+
+def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Iterator[Record]:
+    settings = job.settings
+    pivots = list(events)
+    # A seeded order, so that a cap keeps a fair sample, and sampling can stop once it is met.
+    order = random.Random(settings.seed).sample(range(len(pivots)), len(pivots))
+    most = settings.max_pairs or len(pivots)
+    search = cache(lambda: _partner_search(job))
+    found: dict[bool, list[tuple[int, Partner]]] = {True: [], False: []}
+    job.observer.start(len(pivots), unit="pivots")
+    for done, index in enumerate(order if most < len(pivots) else range(len(pivots)), start=1):
+        event = pivots[index]
+        side = found[helps(event)]
+        if settings.max_pairs and (
+            len(side) >= most // 2 if settings.balance else sum(map(len, found.values())) >= most
+        ):
+            job.left_out["of --max-pairs"] += 1
+        else:
+            try:
+                side.append((index, _partner(event, job, search)))
+            except NoPartnerError as error:
+                job.left_out[str(error)] += 1
+        job.observer.advance_to(done)
+    if settings.balance and (surplus := abs(len(found[True]) - len(found[False]))):
+        job.left_out["--balance needs as many positive pivots as negative ones"] += surplus
+        fewer, chance = min(map(len, found.values())), random.Random(settings.seed)
+        found = {sign: chance.sample(side, fewer) for sign, side in found.items()}
+    pairs = [
+        (pivots[i], p) for i, p in sorted(found[True] + found[False], key=lambda item: item[0])
+    ]
+    if settings.tokens_output_path and pairs:
+        columns = TOKEN_COLUMNS | _PARTNER_COLUMNS
+        write_records(Path(settings.tokens_output_path), map(_with_partner, pairs), columns)
+    return map(_pair_record, pairs)
+
+
+def _partner(
+    event: CausalReasoningEvent, job: Export, search: Callable[[], "PartnerSearch"]
+) -> Partner:
+    if not event.prob_delta:
+        raise NoPartnerError("it has no measured effect")
+    side, own_side = ("rejected", "chosen") if helps(event) else ("chosen", "rejected")
+    label = event.metadata.get(f"{side}_token")
+    label = label if isinstance(label, str) and label != event.label else None
+    prob = _probability(event.metadata.get(f"{side}_prob"))
+    own = _probability(event.metadata.get(f"{own_side}_prob", event.prob_after))
+    if label and prob is not None and own is not None:
+        gap = own - prob if helps(event) else prob - own
+        if gap > 0 and reaches(gap, job.settings.min_prob_delta):
+            return Partner(label, event.metadata.get(f"{side}_token_id"), prob, own)
+    can_grade = job.judge or job.rollouts.dataset or job.rollouts.oracle != "auto"
+    has_run = event.trace_id and job.warehouse and search().origins.place(event)
+    if not has_run and not can_grade:
+        problem = "it has no measured partner, and sampling one needs gold answers from --dataset"
+        if job.settings.find_rejected_tokens:
+            raise PtsError(f"--find-rejected-tokens cannot pair {event.event_id}: {problem}")
+        raise NoPartnerError(problem)
+    return search().find(event, hint=label)
+
+
+def _probability(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value <= 1 else None
+
+
+def _partner_search(job: Export) -> "PartnerSearch":
+    from pts.runners.search.partners import PartnerSearch
+
+    return PartnerSearch(
+        origins=job.origins(),
+        settings=job.rollouts.model_copy(update={"seed": job.settings.seed}),
+        judge=job.judge or _judge(job),
+        min_gap=job.settings.min_prob_delta,
+        num_candidates=job.settings.num_candidates,
+        on_tokens=job.observer.count_tokens,
+    )
+
+
+def _judge(job: Export) -> Callable[[str], tuple[Question, Grader] | None]:
+    source = job.rollouts
+    if source.dataset is None:
+        return lambda query: _without_answers(query, source.oracle)
+    dataset = read_questions(
+        source.dataset,
+        config=source.config,
+        split=source.split,
+        query_key=source.query_key,
+        answer_key=source.answer_key,
+    )
+    grading = choose_graders(source.oracle, dataset, required=True)
+    job.observer.note(f"Grader: {grading.name}. Sampler: {vars(source.sampling)}.")
+    pairs = zip(dataset.questions, grading.graders, strict=True)
+    known = {question.query.strip(): (question, grader) for question, grader in pairs if grader}
+    return lambda query: known.get(query.strip())
+
+
+def _without_answers(query: str, oracle: str) -> tuple[Question, Grader] | None:
+    question = Question("", query)
+    (grader,) = choose_graders(oracle, QuestionSet(None, [question]), required=False).graders
+    return (question, grader) if grader else None
+
+
+def _pair_record(pair: Pair) -> Record:
+    event, partner = pair
+    sides = [(event.label, partner.pivot_prob), (partner.label, partner.prob)]
+    chosen, rejected = sides if helps(event) else sides[::-1]
+    return {
+        "prompt": event.context,
+        "chosen": chosen[0],
+        "rejected": rejected[0],
+        "metadata": {
+            "original_query": event.query,
+            "prob_chosen": chosen[1],
+            "prob_rejected": rejected[1],
+            "prob_delta": event.prob_delta,
+            "task_type": event.task_type,
+            "event_id": event.event_id,
+            "category": event.category,
+            "counterpart_verified": True,
+        },
+    }
+
+
+def _with_partner(pair: Pair) -> Record:
+    event, partner = pair
+    side = "rejected" if helps(event) else "chosen"
+    values = {"token": partner.label, "token_id": partner.token_id, "prob": partner.prob}
+    known = {f"{side}_{name}": value for name, value in values.items()}
+    # The pivot's rate beside its partner's: an imported prob_after came from another grader.
+    known["rejected_prob" if side == "chosen" else "chosen_prob"] = partner.pivot_prob
+    return to_legacy_pivotal_token(event) | dict.fromkeys(_PARTNER_COLUMNS) | known

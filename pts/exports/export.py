@@ -1,0 +1,146 @@
+"""Selects events for a format, and writes them."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from pts.errors import PtsError
+from pts.exports import shapes
+from pts.exports.dpo import preference_pairs
+from pts.exports.files import write_records
+from pts.exports.settings import Export
+from pts.exports.steering import steering_records
+from pts.runners.settings import ModelChoice
+from pts.schema.events import (
+    EMITTED,
+    EVENT_KINDS,
+    EVENT_LATENT,
+    EVENT_SENTENCE,
+    EVENT_TOKEN,
+    CausalReasoningEvent,
+)
+from pts.schema.ids import digest
+from pts.schema.scales import MixedScalesError, reaches
+
+Events = Iterable[CausalReasoningEvent]
+
+_FORMATS = {
+    "causal_events": (tuple(EVENT_KINDS), shapes.EVENT_COLUMNS),
+    "metatokens": ((EVENT_LATENT,), shapes.EVENT_COLUMNS),
+    "pivotal_tokens": ((EVENT_TOKEN,), shapes.TOKEN_COLUMNS),
+    "thought_anchors": ((EVENT_SENTENCE,), shapes.ANCHOR_COLUMNS),
+    "dpo": ((EVENT_TOKEN,), shapes.DPO_COLUMNS),
+    "steering": (EMITTED, shapes.STEERING_COLUMNS),
+    "reasoning_patterns": (EMITTED, shapes.STEERING_COLUMNS),
+}
+_OPTIONS_OF_EVERY_FORMAT = {"format", "hf_push", "hf_repo_id", "private"}
+_EMITTED_OPTIONS = {"min_prob_delta", "max_pairs"}
+_MODEL_OPTIONS = {*_EMITTED_OPTIONS, *ModelChoice.model_fields, "seed"}
+_OPTIONS_BY_FORMAT = {
+    "causal_events": {"min_prob_delta", "min_readout_score"},
+    "metatokens": {"min_readout_score"},
+    "pivotal_tokens": _EMITTED_OPTIONS,
+    "thought_anchors": _EMITTED_OPTIONS,
+    "dpo": _MODEL_OPTIONS
+    | {"balance", "num_candidates", "find_rejected_tokens", "tokens_output_path"},
+    "steering": _MODEL_OPTIONS | {"layer_nums", "select_layer", "num_clusters", "pca_components"},
+}
+
+
+def export_events(events: Events, job: Export) -> int:
+    """Write the export and return its size. An empty one writes nothing, and raises with why."""
+    kinds, columns = _FORMATS[job.settings.format]
+    _note_idle_options(job)
+    records = _records(_selected(events, kinds, job), job)
+    first = next(records, None)
+    if first is None:
+        reasons = describe_left_out(job) or "there are no events"
+        raise PtsError(f"the {job.settings.format} export is empty: {reasons}")
+    count = write_records(job.path, chain([first], records), columns, for_datasets=True)
+    if repo_id := job.settings.hf_repo_id:
+        from pts.exports.hub import Upload, push
+
+        job.url = push(job.path, Upload(repo_id=repo_id, private=job.settings.private))
+    return count
+
+
+def _note_idle_options(job: Export) -> None:
+    """Old scripts pass every flag to every format, so these are a note and not an error."""
+    name = "steering" if job.settings.format == "reasoning_patterns" else job.settings.format
+    used = _OPTIONS_OF_EVERY_FORMAT | _OPTIONS_BY_FORMAT[name]
+    given = job.settings.model_fields_set - used
+    if name != "dpo" and job.model is None:
+        given |= job.rollouts.model_fields_set
+    if given:
+        flags = ", ".join(f"--{option.replace('_', '-')}" for option in sorted(given))
+        job.observer.note(f"The {name} format does not use {flags}.")
+
+
+def describe_left_out(job: Export) -> str:
+    return "; ".join(
+        f"{count:,} left out because {reason}" for reason, count in job.left_out.most_common(6)
+    )
+
+
+def _records(events: Events, job: Export) -> Iterator[shapes.Record]:
+    name = job.settings.format
+    if name in ("causal_events", "metatokens"):
+        return (event.to_dict() for event in events)
+    events = _each_finding_once(events, job)
+    if name == "dpo":
+        return preference_pairs(events, job)
+    if job.settings.max_pairs is not None:
+        events = _strongest(events, job.settings.max_pairs, job)
+    if name == "pivotal_tokens":
+        return map(shapes.to_legacy_pivotal_token, events)
+    if name == "thought_anchors":
+        return map(shapes.to_legacy_thought_anchor, events)
+    return steering_records(events, job)
+
+
+def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
+    least_delta, least_readout = job.settings.min_prob_delta, job.settings.min_readout_score
+    scales = set()
+    for event in events:
+        if event.event_type not in kinds:
+            job.left_out[f"it is a {event.event_type}, which this format does not hold"] += 1
+        elif event.prob_delta is not None and not reaches(abs(event.prob_delta), least_delta):
+            job.left_out[f"its |prob_delta| is under --min-prob-delta {least_delta}"] += 1
+        elif event.event_type == EVENT_LATENT and least_readout:
+            scales.add(event.readout_cosine is None)
+            if len(scales) > 1:
+                raise MixedScalesError
+            if reaches(event.score, least_readout):
+                yield event
+            else:
+                job.left_out[f"its readout is under --min-readout-score {least_readout}"] += 1
+        else:
+            yield event
+
+
+def _each_finding_once(events: Events, job: Export) -> Events:
+    """Drop the repeats from traces that share a prefix: these shapes have no trace to tell them."""
+    seen = set()
+    for event in events:
+        if event.trace_id is not None:
+            run = event.origin_run_id or event.run_id
+            key = digest(run, event.event_type, event.context, event.label, event.prob_delta)
+            if key in seen:
+                job.left_out["another trace has the same finding"] += 1
+                continue
+            seen.add(key)
+        yield event
+
+
+def _strongest(events: Events, count: int, job: Export) -> Events:
+    total = 0
+
+    def size(event: CausalReasoningEvent) -> float:
+        nonlocal total
+        total += 1
+        return abs(event.prob_delta or 0.0)
+
+    kept = heapq.nlargest(count, events, key=size)
+    if total > count:
+        job.left_out["of --max-pairs"] += total - count
+    return kept

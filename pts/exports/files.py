@@ -1,0 +1,123 @@
+"""Writes records as JSONL, as codelion/pts does, or as Parquet with declared types."""
+
+import gzip
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pts.errors import PtsError, first_line
+from pts.schema.rows import escape_surrogates
+from pts.schema.values import to_json
+from pts.store.files import replace_file
+
+Records = Iterable[Mapping[str, Any]]
+
+_BATCH_ROWS = 2000
+# `datasets` fixes a JSONL file's types from its first 10 MiB.
+_SNIFFED_BYTES = 8 * 2**20
+_MOST_SHAPES = 2000
+_WHOLE_SECONDS = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d){0,2}(Z|[-+][\d:]+)?)?")
+
+
+def write_records(
+    path: Path, records: Records, columns: Mapping[str, Any], *, for_datasets: bool = False
+) -> int:
+    """Replace `path` with `records`, whole or not at all, and return their number."""
+    if path.suffix.lower() == ".parquet":
+        return _write_parquet(path, records, columns)
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise PtsError(f"{path} would hold JSONL; name a .jsonl or .parquet file, or use `pts sql`")
+    count = 0
+    with _jsonl_file(path) as file:
+        for line in _each_shape_early(records, path) if for_datasets else map(_line, records):
+            file.write(line)
+            count += 1
+    return count
+
+
+def write_rejects(beside: Path, rejects: Records) -> Path:
+    """Keep the input records that an output file could not hold in a file next to it."""
+    path = beside.with_name(f"{beside.name}.rejects.jsonl")
+    keys = ("file", "line", "reason", "raw")
+    write_records(path, ({key: reject[key] for key in keys} for reject in rejects), {})
+    return path
+
+
+@contextmanager
+def _jsonl_file(path: Path) -> Iterator[Any]:
+    is_zipped = path.suffix.lower() == ".gz"
+    with (
+        replace_file(path) as file,
+        gzip.GzipFile("", "wb", fileobj=file, mtime=0)
+        if is_zipped
+        else nullcontext(file) as output,
+    ):
+        yield output
+
+
+def _line(record: Mapping[str, Any]) -> bytes:
+    return to_json(record, ascii_only=True).encode() + b"\n"
+
+
+def _each_shape_early(records: Records, path: Path) -> Iterator[bytes]:
+    """Yield the lines in order, but for any that `datasets` would meet too late.
+
+    A record past the sniffed part that has a new key, or the first value in a column of nulls,
+    makes loading fail. Those few move to the top.
+    """
+    seen: set[tuple[Any, ...]] = set()
+    with tempfile.TemporaryFile(dir=path.resolve().parent) as rest:
+        firsts: list[tuple[int, bytes]] = []
+        for record in records:
+            line = _line(record)
+            shapes = set(_shapes(record, ())) if len(firsts) < _MOST_SHAPES else set()
+            if not shapes <= seen:
+                seen |= shapes
+                firsts.append((rest.tell(), line))
+            rest.write(line)
+        moved = dict(firsts) if firsts and firsts[-1][0] > _SNIFFED_BYTES else {}
+        yield from moved.values()
+        rest.seek(0)
+        offset = 0
+        for line in rest:
+            if offset not in moved:
+                yield line
+            offset += len(line)
+
+
+def _shapes(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    if isinstance(value, Mapping):
+        yield (*place, frozenset(value))
+        for key, item in value.items():
+            yield from _shapes(item, (*place, key))
+    elif isinstance(value, list):
+        yield (*place, list)
+        for item in value[:1] if value and isinstance(value[0], float) else value:
+            yield from _shapes(item, (*place, list))
+    else:
+        is_timestamp = isinstance(value, str) and bool(_WHOLE_SECONDS.fullmatch(value))
+        yield (*place, type(value), is_timestamp)
+
+
+def _write_parquet(path: Path, records: Records, columns: Mapping[str, Any]) -> int:
+    schema, remaining, count = pa.schema(columns), iter(records), 0
+    has_json = columns.get("metadata") == pa.string()
+    with replace_file(path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        while batch := [escape_surrogates(dict(r)) for r in islice(remaining, _BATCH_ROWS)]:
+            for row in batch if has_json else ():
+                row["metadata"] = to_json(row["metadata"])
+            try:
+                writer.write_table(pa.Table.from_pylist(batch, schema=schema))
+            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise PtsError(
+                    f"a value does not fit its Parquet column ({first_line(error)}); write JSONL"
+                ) from error
+            count += len(batch)
+    return count

@@ -1,0 +1,92 @@
+"""Steering vectors: the hidden state just before each event, clustered and named for OptiLLM."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pts.exports.settings import Export
+from pts.exports.shapes import Record, to_steering
+from pts.schema.events import CausalReasoningEvent
+
+# The five names that OptiLLM reads, and the categories that vote for each.
+_PATTERNS = {
+    "depth_and_thoroughness": ("interpretation", "fact_retrieval", "consolidation"),
+    "numerical_accuracy": ("computation", "verification"),
+    "self_correction": ("self_correction", "backtracking"),
+    "exploration": ("exploration", "uncertainty"),
+    "organization": ("planning", "decomposition", "final_answer"),
+}
+_VECTOR_KEYS = (
+    "steering_vector",
+    "cluster_id",
+    "cluster_vector",
+    "reasoning_pattern",
+    "steering_layer",
+)
+_ASKS_FOR_NEW_VECTORS = {"model", "layer_nums", "select_layer", "num_clusters", "pca_components"}
+
+
+def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> Iterator[Record]:
+    events, settings = list(selected), job.settings
+    wants_new = job.model is not None or settings.model_fields_set & _ASKS_FOR_NEW_VECTORS
+    if not wants_new and all(event.metadata.get("steering_vector") for event in events):
+        return (to_steering(e, {key: e.metadata.get(key) for key in _VECTOR_KEYS}) for e in events)
+    layer = settings.layer_nums[0] if settings.select_layer is None else settings.select_layer
+    events, vectors = _read_vectors(events, layer, job)
+    if not events:
+        return iter(())
+    clusters = _cluster(vectors, job)
+    shared = {
+        cluster: {
+            "cluster_id": cluster,
+            "cluster_vector": vectors[clusters == cluster].mean(axis=0).tolist(),
+            "reasoning_pattern": _pattern(
+                cluster, [events[i] for i in np.flatnonzero(clusters == cluster)]
+            ),
+            "steering_layer": layer,
+        }
+        for cluster in set(clusters.tolist())
+    }
+    return (
+        to_steering(event, shared[cluster] | {"steering_vector": vector.tolist()})
+        for event, vector, cluster in zip(events, vectors, clusters.tolist(), strict=True)
+    )
+
+
+def _read_vectors(
+    events: Sequence[CausalReasoningEvent], layer: int, job: Export
+) -> tuple[list[CausalReasoningEvent], NDArray[np.float32]]:
+    from pts.runners.lens.activations import ActivationReader
+    from pts.runners.origins import UnverifiableError
+
+    reader, kept, vectors = ActivationReader(job.origins(), layer), [], []
+    job.observer.start(len(events), unit="events")
+    for done, event in enumerate(events, start=1):
+        try:
+            vectors.append(reader.read(event))
+            kept.append(event)
+        except UnverifiableError as error:
+            job.left_out[str(error)] += 1
+        job.observer.advance_to(done)
+    return kept, np.array(vectors)
+
+
+def _cluster(vectors: NDArray[np.float32], job: Export) -> NDArray[Any]:
+    from sklearn.cluster import KMeans
+    from sklearn.decomposition import PCA
+
+    settings, points = job.settings, vectors
+    count = min(settings.num_clusters, len(np.unique(vectors, axis=0)))
+    if count > 1 and min(vectors.shape) > settings.pca_components:
+        points = PCA(settings.pca_components, random_state=settings.seed).fit_transform(vectors)
+    return np.asarray(KMeans(count, n_init=10, random_state=settings.seed).fit_predict(points))
+
+
+def _pattern(cluster: int, members: Sequence[CausalReasoningEvent]) -> str:
+    votes = Counter(
+        name for event in members for name, kinds in _PATTERNS.items() if event.category in kinds
+    )
+    return votes.most_common(1)[0][0] if votes else list(_PATTERNS)[cluster % len(_PATTERNS)]

@@ -1,0 +1,137 @@
+"""Finds the model, the run and the token ids behind an event, so that it can be measured again."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import PurePath
+from typing import Any
+
+from pts.errors import PtsError, brief
+from pts.runners.models.loading import LanguageModel, load_model
+from pts.runners.models.text import decode, encode_exactly
+from pts.runners.sampling.types import TokenIds
+from pts.runners.settings import ModelChoice
+from pts.schema.events import EVENT_TOKEN, CausalReasoningEvent
+from pts.store.catalog import fetch, open_views
+from pts.store.runs import list_runs, run_rows
+from pts.store.warehouse import Warehouse
+
+
+class UnverifiableError(PtsError):
+    """The ids that the model saw for this event cannot be recovered."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a stored trace an event is."""
+
+    run: dict[str, Any]
+    question_index: int
+    prompt_length: int
+    context_ids: TokenIds
+
+
+class Origins:
+    def __init__(
+        self, warehouse: Warehouse | None, choice: ModelChoice, loaded: LanguageModel | None = None
+    ) -> None:
+        self.warehouse, self._choice, self._loaded = warehouse, choice, loaded
+        self._load = lru_cache(maxsize=1)(load_model)
+        self._traces_of = lru_cache(maxsize=1)(self._read_traces)
+
+    def place(self, event: CausalReasoningEvent) -> Place | None:
+        """Return the event's place in its trace, if the warehouse has that trace."""
+        home = self._homes.get(event.trace_id or "")
+        end = (
+            event.position
+            if event.event_type == EVENT_TOKEN
+            else getattr(event, "token_start", None)
+        )
+        if home is None or end is None:
+            return None
+        trace = self._traces_of(*home)[event.trace_id]
+        ids = tuple(trace["token_ids"][:end])
+        return Place(self._runs[home[0]], home[1], trace["prompt_length"], ids)
+
+    def model(self, event: CausalReasoningEvent) -> LanguageModel:
+        """Return the chosen model, or else the event's own. Another model than that is an error."""
+        choice, place = self._choice, self.place(event)
+        run = place.run if place else {}
+        name = choice.model or event.model_id
+        if self._loaded is None and name in (None, "unknown"):
+            raise PtsError("these events do not name their model; give it with --model")
+        revision = run.get("model_revision") or ""
+        is_hub_commit = name == run.get("model_id") and not revision.startswith("sha256:")
+        model = self._loaded or self._load(
+            name,
+            revision=revision if is_hub_commit else None,
+            device=choice.device,
+            dtype=run.get("dtype", "auto") if choice.dtype == "auto" else choice.dtype,
+            trust_remote_code=choice.trust_remote_code,
+        )
+        is_same = (
+            model.revision == revision if run else names_same_model(event.model_id, model.model_id)
+        )
+        if not is_same and not choice.allow_model_mismatch:
+            raise PtsError(
+                f"these events were measured on {event.model_id} {revision[:19]}, which is not "
+                f"{model.model_id} as it is now; give the right --model, or --allow-model-mismatch"
+            )
+        return model
+
+    def context_ids(self, event: CausalReasoningEvent, model: LanguageModel) -> TokenIds:
+        """Return the trace's own ids, or else those that the stored context encodes to."""
+        place = self.place(event)
+        is_own = place is not None and place.run["model_revision"] == model.revision
+        ids = (
+            place.context_ids
+            if place and is_own
+            else encode_exactly(model.tokenizer, event.context)
+        )
+        if ids is None:
+            raise UnverifiableError("its context does not encode back to its text")
+        if not ids:
+            raise UnverifiableError("its context is empty")
+        if model.context_window is not None and len(ids) > model.context_window:
+            raise UnverifiableError("its context is longer than the model's window")
+        return ids
+
+    @cached_property
+    def _runs(self) -> dict[str, dict[str, Any]]:
+        return {run["run_id"]: run for run in list_runs(self.warehouse)} if self.warehouse else {}
+
+    @cached_property
+    def _homes(self) -> dict[str, tuple[str, int]]:
+        if self.warehouse is None:
+            return {}
+        with open_views(self.warehouse, ["stored.traces"]) as connection:
+            rows = fetch(connection, "select trace_id, run_id, question_index from stored.traces")
+        return {row["trace_id"]: (row["run_id"], row["question_index"]) for row in rows}
+
+    def _read_traces(self, run_id: str, question_index: int) -> dict[str | None, dict[str, Any]]:
+        assert self.warehouse is not None
+        columns = "trace_id, token_ids, prompt_length"
+        rows = run_rows(self.warehouse, run_id, "traces", columns, unit=question_index)
+        return {row["trace_id"]: row for row in rows}
+
+
+def token_id_of(model: LanguageModel, label: str, claimed: int | None, context: TokenIds) -> int:
+    """Return the token that reads as `label` after `context`, checking the id that a file gives."""
+    before = decode(model.tokenizer, context[-4:])
+    encoded = encode_exactly(model.tokenizer, label) or ()
+    for token_id in (claimed,) if claimed is not None else encoded if len(encoded) == 1 else ():
+        if 0 <= token_id < len(model.tokenizer) and label in (
+            decode(model.tokenizer, [token_id]),
+            decode(model.tokenizer, (*context[-4:], token_id))[len(before) :],
+        ):
+            return token_id
+    which = "one token" if claimed is None else f"token {claimed}"
+    raise UnverifiableError(f"its label {brief(label)} is not {which} of this tokenizer")
+
+
+def names_same_model(recorded: str | None, given: str) -> bool:
+    """Compare two names that may each be a hub id or a folder. An unnamed model passes."""
+    if recorded in (None, "unknown", given):
+        return True
+    name = PurePath(str(recorded).replace("\\", "/")).name.lower()
+    folders = [part.lower().rpartition("--")[2] for part in PurePath(given).parts]
+    return name == folders[-1] or folders[-3:-1] == [name, "snapshots"]
