@@ -2,8 +2,6 @@
 
 import math
 import random
-import re
-import string
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -13,6 +11,7 @@ from typing import Any
 from pts.errors import PtsError, brief
 from pts.ingest.csv_file import CsvFile, column_name, plain_spelling
 from pts.ingest.entries import Entry, is_utf8
+from pts.ingest.options import first_index, multiple_choice, options_of
 from pts.ingest.sources import CSV_SUFFIXES, format_suffix, is_local_file, read_source
 from pts.schema.ids import digest
 from pts.schema.values import to_json
@@ -22,10 +21,10 @@ _STARTER_FILE = Path(__file__).with_name("starter_questions.jsonl")
 
 _QUERY_KEYS = ("question", "query", "instruction", "problem", "prompt")
 _ANSWER_KEYS = (
-    *("answer", "output", "solution", "response", "canonical_solution"),
-    *("answers", "answerkey", "final_answer", "target", "gold", "ground_truth"),
+    *("answer", "answers", "answerkey", "final_answer", "ground_truth", "gold", "target"),
+    *("output", "solution", "response", "canonical_solution"),
 )
-_OPTION_KEYS = ("choices", "options")
+_CONTEXT_KEYS = ("context", "passage", "input")
 
 Record = dict[str, Any]
 
@@ -47,6 +46,8 @@ class QuestionSet:
     query_key: str = "query"
     answer_key: str | None = "answer"
     columns: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    """Readings that the user should check."""
 
     @property
     def data_hash(self) -> str:
@@ -78,7 +79,8 @@ def read_questions(
     chosen = [index for index, entry in enumerate(entries) if keep is None or keep(entry.value)]
     if sample_size is not None and sample_size < len(chosen):
         chosen = random.Random(seed).sample(chosen, sample_size)
-    answers_are_indices = _answers_are_indices(entries, found_answer)
+    options = [_options(name, entry) for entry in entries]
+    first = first_index(zip((_value(e.value, found_answer) for e in entries), options, strict=True))
     questions = []
     for index in chosen[:max_examples]:
         entry = entries[index]
@@ -87,14 +89,15 @@ def read_questions(
             answers = answers_of(_value(entry.value, found_answer))
             if delimiter:
                 answers = tuple(plain_spelling(answer, delimiter) for answer in answers)
-            if options := _options(entry.value):
-                query, answers = _multiple_choice(query, answers, options, answers_are_indices)
+            if options[index]:
+                query, answers = multiple_choice(query, answers, options[index], first)
             if not is_utf8(query + "".join(answers)):
                 raise PtsError("it holds a null character or half of a surrogate pair")
         except PtsError as error:
             raise PtsError(f"{name}, line {entry.line}: {error}") from error
         questions.append(Question(str(index), query, answers, entry.value))
-    return QuestionSet(source or STARTER_ID, questions, found_query, found_answer, columns)
+    notes = _notes(columns, found_query, first)
+    return QuestionSet(source or STARTER_ID, questions, found_query, found_answer, columns, notes)
 
 
 def _entries(
@@ -162,6 +165,10 @@ def _query(value: Any, key: str) -> str:
 
 
 def answers_of(value: Any) -> tuple[str, ...]:
+    """Return each acceptable answer as text. SQuAD and TriviaQA keep theirs in an object."""
+    if isinstance(value, dict) and value.keys() & {"text", "value", "aliases"}:
+        found = answers_of([value.get(key) for key in ("text", "value", "aliases")])
+        return tuple(dict.fromkeys(found))
     if isinstance(value, list):
         return tuple(answer for item in value for answer in answers_of(item))
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -172,51 +179,19 @@ def answers_of(value: Any) -> tuple[str, ...]:
     return (text,) if text else ()
 
 
-def _options(record: Record) -> dict[str, str]:
-    """Return a multiple-choice record's options by their own labels (MMLU's, ARC's or letters)."""
-    value = next((v for key in _OPTION_KEYS if (v := _value(record, key)) is not None), None)
-    if isinstance(value, dict) and isinstance(value.get("text"), list):
-        labels = value.get("label") or string.ascii_uppercase
-        value = dict(zip(labels, value["text"], strict=False))
-    elif isinstance(value, list):
-        value = dict(zip(string.ascii_uppercase, value, strict=False))
-    if not isinstance(value, dict) or len(value) < 2:
-        return {}
-    texts = {str(label): "".join(answers_of(text)) for label, text in value.items()}
-    return {
-        label: re.sub(rf"^\(?{re.escape(label)}[).:]\s*", "", text) for label, text in texts.items()
-    }
+def _options(name: str, entry: Entry) -> dict[str, str]:
+    try:
+        return options_of({column_name(key): value for key, value in entry.value.items()})
+    except PtsError as error:
+        raise PtsError(f"{name}, line {entry.line}: {error}") from error
 
 
-def _answers_are_indices(entries: Sequence[Entry], answer_key: str | None) -> bool:
-    """Decide once for the whole source, as `2` can be an option's index or its text."""
-    pairs = [
-        (answer, options)
-        for entry in entries
-        if (options := _options(entry.value))
-        for answer in answers_of(_value(entry.value, answer_key))
+def _notes(columns: Sequence[str], query_key: str, first: int | None) -> list[str]:
+    notes = [
+        f"The column {column!r} is not sent to the model; join it to {query_key!r} if it should be."
+        for column in columns
+        if column_name(column) in _CONTEXT_KEYS and column != query_key
     ]
-    return all(answer.isdigit() for answer, _ in pairs) and not all(
-        answer in options or answer in options.values() for answer, options in pairs
-    )
-
-
-def _multiple_choice(
-    query: str, answers: Sequence[str], options: dict[str, str], are_indices: bool
-) -> tuple[str, tuple[str, ...]]:
-    letters = string.ascii_uppercase[: len(options)]
-    by_text = dict(zip(options.values(), letters, strict=False))
-    by_label = dict(zip(options, letters, strict=False))
-    by_index = {str(index): letter for index, letter in enumerate(letters)}
-    meanings = by_index if are_indices else by_text | by_label
-    for answer in answers:
-        if answer not in meanings:
-            raise PtsError(
-                f"its answer {brief(answer)} is not an option's letter, text or index from 0"
-            )
-    lines = [f"{letter}. {text}" for letter, text in zip(letters, options.values(), strict=False)]
-    is_listed = all(
-        re.search(rf"\b{letter}[).:]\s*{re.escape(text)}", query)
-        for text, letter in by_text.items()
-    )
-    return query if is_listed else "\n".join([query, *lines]), tuple(meanings[a] for a in answers)
+    if first is not None:
+        notes.append(f"The answers are read as indices of options, where {first} is the first.")
+    return notes

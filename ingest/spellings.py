@@ -61,6 +61,16 @@ def _whole(key: str, value: Any) -> Any:
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
+def _each(repair: Repair) -> Repair:
+    def on_items(key: str, value: Any) -> Any:
+        if not isinstance(value, list):
+            return repair(key, value) if isinstance(value, str) else value
+        is_plain = value and not {str, list} & set(map(type, value))
+        return value if is_plain else [on_items(key, item) for item in value]
+
+    return on_items
+
+
 def _flag(key: str, value: Any) -> Any:
     return None if isinstance(value, str) and value.strip().lower() in _MISSING else value
 
@@ -150,6 +160,12 @@ _REPAIRS = {
         int,
         _whole,
     ),
+    **_rules(
+        "steering_vector cluster_vector sentence_embedding alternatives_embeddings",
+        None,
+        _each(as_number),
+    ),
+    **_rules("causal_dependencies causal_dependents", None, _each(_whole)),
     **_rules("is_positive", bool, _flag),
     **_rules("dataset_id dataset_item_id event_id example_id", str, _text),
     **_rules("label pivot_token sentence", str, _label),

@@ -102,6 +102,11 @@ class Trace:
     def generated_ids(self) -> tuple[int, ...]:
         return self.token_ids[self.prompt_length :]
 
+    @property
+    def response_length(self) -> int:
+        """The number of generated tokens, less the stop token."""
+        return len(self.token_ids) - self.prompt_length - (self.finish_reason == "stop")
+
     def text_between(self, start: int, end: int) -> str:
         """Return the text of generated tokens `start` up to `end`."""
         return self.text[self.token_offsets[start] : self.token_offsets[end]]

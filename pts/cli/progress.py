@@ -61,7 +61,9 @@ class ProgressDisplay(Observer):
 
     def __rich__(self) -> Table:
         line = Table.grid(padding=(0, 1))
-        line.add_row(ProgressBar(self._total, self._done, width=20), Text(self._status()))
+        line.add_row(
+            ProgressBar(self._total, self._done, width=10), Text(self._status(), no_wrap=True)
+        )
         return line
 
     def _log(self) -> None:
@@ -78,7 +80,7 @@ class ProgressDisplay(Observer):
         if self._done_before < self._done < self._total:
             pace = (self._advanced - self._started) / (self._done - self._done_before)
             left = pace * (self._total - self._done)
-            parts.append(f"about {timedelta(seconds=round(left))} left")
+            parts.append(f"~{timedelta(seconds=round(left))} left")
         return ", ".join(parts)
 
 

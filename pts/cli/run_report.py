@@ -13,7 +13,11 @@ _SKIPS_SHOWN = 10
 _SCALES = {
     "token": ("pivotal_token", "pivotal token", "change in P(success) [95% interval]"),
     "sentence": ("thought_anchor", "thought anchor", "change in P(success) [95% interval]"),
-    "latent": ("latent_metatoken", "latent metatoken", "lens probability, not an effect"),
+    "latent": (
+        "latent_metatoken",
+        "latent metatoken",
+        "lens probability (not an effect), among unwritten tokens",
+    ),
 }
 
 

@@ -182,6 +182,6 @@ def _events_to_merge_into(path: Path) -> "EventStorage":
     """Read the output file before the search, so that a bad one costs no sampling."""
     from pts.collection.event_storage import EventStorage
 
-    if path.is_dir():
-        raise PtsError(f"--output-path takes a file, and {path} is a folder; see --warehouse")
-    return EventStorage(path)
+    if path.is_dir() or not path.suffix:
+        raise PtsError(f"--output-path takes a .jsonl file, not {path}; see also --warehouse")
+    return EventStorage(path, autoload=path.exists())

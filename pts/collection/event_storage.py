@@ -1,7 +1,6 @@
 """The public collection of events."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -47,9 +46,7 @@ class EventStorage:
         self.rejects: list[Reject] = []
         """The records of the loaded file that could not be used."""
         self._selection: Selection = InMemory()
-        if filepath is not None and (
-            _is_folder(filepath) or (autoload and Path(filepath).exists())
-        ):
+        if filepath is not None and (autoload or _is_folder(filepath)):
             self.load()
 
     # Reading
@@ -224,7 +221,7 @@ class EventStorage:
         if _is_folder(source):
             self._selection, self.rejects = Stored(Reader(Warehouse.open(source))), []
         elif not Path(source).exists():
-            _LOG.warning("there is no file %s, so nothing was loaded", source)
+            _LOG.warning("there is no file %s yet, so nothing was loaded", source)
         else:
             self._selection, self.rejects = _load_file(Path(source))
 
@@ -252,7 +249,8 @@ class NoMinScoreError(PtsError, TypeError):
 
 
 def _is_folder(path: PathLike) -> bool:
-    return Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep))
+    """A new path with no extension counts too, so that a mistyped warehouse is an error."""
+    return Path(path).is_dir() or not (Path(path).exists() or Path(path).suffix)
 
 
 def _check_names(equal: Mapping[str, Any], criteria: Mapping[str, Any]) -> None:

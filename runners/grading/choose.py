@@ -7,17 +7,12 @@ from dataclasses import dataclass
 
 from pts.errors import PtsError, brief
 from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grading.choice import ChoiceGrader, gold_letter
 from pts.runners.grading.custom import load_function_grader
 from pts.runners.grading.maths import MathGrader, is_mathematical
 from pts.runners.grading.statements import statements
 from pts.runners.grading.types import Grader
-from pts.runners.grading.words import (
-    ChoiceGrader,
-    ExactGrader,
-    ShortAnswerGrader,
-    gold_letter,
-    words,
-)
+from pts.runners.grading.words import ExactGrader, ShortAnswerGrader, words
 
 _BUILT_IN: dict[str, Grader] = {
     grader.name: grader

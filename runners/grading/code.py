@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pts.errors import brief
-from pts.runners.grading.statements import after_thinking
+from pts.runners.grading.statements import answering_part
 from pts.runners.grading.types import GraderError
 
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)```", re.DOTALL)
@@ -44,7 +44,7 @@ def passes_tests(response: str, cases: Sequence[Mapping[str, Any]], *, timeout: 
     for case in cases:
         if not case.get("assertion") and not case.get("function_call"):
             raise GraderError(f"the test case {brief(case)} has no function_call and no assertion")
-    text = after_thinking(response)
+    text = answering_part(response)
     fenced = _FENCED.search(text)
     return bool(cases) and all(_passes(fenced[1] if fenced else text, c, timeout) for c in cases)
 

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import inspect
+import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -64,21 +65,23 @@ class FunctionGrader:
 
 def load_function_grader(spec: str) -> FunctionGrader:
     module_name, _, function_name = spec.rpartition(":")
-    folder = Path.cwd()
-    if module_name.endswith(".py"):
-        folder, module_name = Path(module_name).absolute().parent, Path(module_name).stem
+    is_file = module_name.endswith(".py")
+    folder = Path(module_name).absolute().parent if is_file else Path.cwd()
     sys.path.insert(0, str(folder))
     try:
         importlib.invalidate_caches()
-        module = importlib.import_module(module_name)
-        function = getattr(module, function_name)
+        names = (
+            runpy.run_path(module_name) if is_file else vars(importlib.import_module(module_name))
+        )
     except Exception as error:  # importing runs the user's code
         raise PtsError(f"cannot load the grader {spec}: {first_line(error)}") from error
     finally:
         sys.path.remove(str(folder))
+    function = names.get(function_name)
     if not callable(function):
-        raise PtsError(f"the grader {spec} is not a function")
+        raise PtsError(f"cannot load the grader {spec}: there is no function {function_name}")
     # The file's hash is part of the run's id, so an edited grader starts a new run.
-    file = getattr(module, "__file__", None)
+    file = names.get("__file__")
     source_hash = hashlib.sha256(Path(file).read_bytes() if file else b"").hexdigest()
-    return FunctionGrader(function, f"{module_name}:{function_name}", source_hash)
+    name = Path(module_name).stem if is_file else module_name
+    return FunctionGrader(function, f"{name}:{function_name}", source_hash)

@@ -1,34 +1,35 @@
-"""Graders for answers that are text: exact, short and multiple choice."""
+"""Graders for answers that are text: exact and short."""
 
 import re
 import unicodedata
 
 from pts.ingest.questions import Question
-from pts.runners.grading.statements import after_thinking, statements
+from pts.runners.grading.statements import answering_part, statements
 from pts.runners.grading.types import Verdict
 
 _ARTICLES = {"a", "an", "the"}
 _POLARITY = {"yes": True, "true": True, "no": False, "false": False}
-_DENIALS = {"not", "never", "nor", "or", "isnt", "wasnt", "arent"}
-_GOLD_LETTER = re.compile(r"\(?([A-Za-z])[).]?")
-_LEADING_LETTER = re.compile(
-    r"(?i:(?:option|choice|letter)\s+)?(?:\(([A-Za-z])\)|([A-Za-z])(?=[).:,]|\s*$)|([B-HJ-Z])\b"
-    r"|(A)(?= (?:is|because|since|as|-)\s))"
+_DENIALS = {"not", "never", "neither", "nor"}
+_DENIAL_REACH = 3
+# Chinese and Japanese have no spaces, so each character is a word.
+_WORD = re.compile(
+    r"[\u3040-\u9fff]|(?:(?<!\w)-(?=\d))?[^\W\u3040-\u9fff]+(?:(?<=\d)[.:]\d+)*[+#]*"
 )
-_NAMED_LETTER = re.compile(r"\(([A-Z])\)|\b(?i:option|choice) ([A-Z])\b|\bis ([A-Z])(?=[).:]|$)")
-_HEDGE = re.compile(r"\W*(?:or|and|,|/)\s*\(?[B-HJ-Z]\b")
-_OPTION_LINE = re.compile(r"^\s*\(?([A-Z])[).:]\s*(.+)$", re.MULTILINE)
+_COURTESY = re.compile(r"(?i)\b(?:let me know|hope (?:this|that)|feel free|anything else)\b")
+_DOUBT = re.compile(r"(?i)\b(?:maybe|perhaps|might|could)\b|\?")
 
 
 class ExactGrader:
-    """The stated answer must be the gold one, up to case, articles and punctuation."""
+    """The stated answer must be the gold one, up to case, accents, punctuation and an article."""
 
     name = "exact"
 
     def grade(self, question: Question, response: str) -> Verdict:
-        answer = _stated(after_thinking(response))
-        given = words(answer or "")
-        return Verdict(bool(given) and any(given == _gold(a) for a in question.answers), answer)
+        text = answering_part(response)
+        answer = next((s.text for s in statements(text)), None) or "".join(lines_of(text)[-1:])
+        given = words(answer)
+        is_right = bool(given) and any(given == _gold(gold) for gold in question.answers)
+        return Verdict(is_right, answer or None)
 
 
 class ShortAnswerGrader:
@@ -37,77 +38,56 @@ class ShortAnswerGrader:
     name = "short"
 
     def grade(self, question: Question, response: str) -> Verdict:
-        text = after_thinking(response)
+        text = answering_part(response)
         golds = [_gold(answer) for answer in question.answers]
-        answer = _stated(text)
+        marked, lines = statements(text), lines_of(text)
+        # With no marker, an answer either opens the response or closes it.
+        opening = [line for line in lines[:1] if not _DOUBT.search(line)]
+        places = [marked[0].text] if marked else [*lines[-1:], *opening]
         if all(len(gold) == 1 and gold[0] in _POLARITY for gold in golds):
-            said = _polarity(answer or "")
-            if said is None and not statements(text):
-                said = _polarity("".join(words(text)[:1]))
-            return Verdict(any(said is _POLARITY[gold[0]] for gold in golds), answer)
-        given = words(answer or "")
-        return Verdict(any(_asserts(given, gold) for gold in golds), answer)
-
-
-class ChoiceGrader:
-    """The response must pick the gold letter, or state that option's text and no other's."""
-
-    name = "choice"
-
-    def grade(self, question: Question, response: str) -> Verdict:
-        text = after_thinking(response)
-        options = {letter: words(option) for letter, option in options_in(question.query).items()}
-        places = [statement.text for statement in statements(text)]
-        lines = text.strip().splitlines()
-        # Several lines that each open with a letter go through the options, and choose none.
-        if lines and len(_OPTION_LINE.findall(text)) <= 1:
-            places += [lines[-1], lines[0]]
-        elif lines and not _OPTION_LINE.match(lines[-1]):
-            places.append(lines[-1])
-        letter = next((found for place in places if (found := _letter(place, options))), None)
-        is_right = letter is not None and letter in map(gold_letter, question.answers)
-        return Verdict(is_right, letter)
+            said = next((p for p in map(_polarity, places) if p is not None), None)
+            is_right = any(said is _POLARITY[gold[0]] for gold in golds)
+            return Verdict(is_right, None if said is None else "yes" if said else "no")
+        asked = f" {' '.join(words(question.query))} "
+        if any(f" {' '.join(gold)} " in asked for gold in golds):
+            places = places[:1]  # the opening may only repeat the question
+        found = next((p for p in places if any(asserts(words(p), gold) for gold in golds)), None)
+        return Verdict(found is not None, found or next(iter(places), None))
 
 
 def words(text: str) -> list[str]:
-    """Return lower-case words without articles. Signs and the `+` of C++ stay with their word."""
-    plain = re.sub(r"['’]", "", unicodedata.normalize("NFKC", _without_markup(text)).casefold())
-    found = re.findall(r"(?:(?<!\w)-(?=\d))?\w+(?:(?<=\d)[.:]\d+)*[+#]*", plain)
-    return [word for word in found if word not in _ARTICLES] or found or plain.split()
+    """Return lower-case words without accents or an opening article. C++ keeps its signs."""
+    plain = unicodedata.normalize("NFKD", without_markup(text)).casefold()
+    plain = unicodedata.normalize("NFC", re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", plain))
+    plain = re.sub(r"['’]s\b|['’]", "", re.sub(r"n['’]t\b", " not", plain))
+    found = _WORD.findall(plain) or plain.split()
+    return found[1:] if len(found) > 1 and found[0] in _ARTICLES else found
 
 
-def gold_letter(answer: str) -> str | None:
-    match = _GOLD_LETTER.fullmatch(answer.strip())
-    return match[1].upper() if match else None
+def lines_of(text: str) -> list[str]:
+    """Return the lines that say something, less a closing offer of more help."""
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    return lines[:-1] if len(lines) > 1 and _COURTESY.search(lines[-1]) else lines
 
 
-def options_in(query: str) -> dict[str, str]:
-    return dict(_OPTION_LINE.findall(query))
+def without_markup(text: str) -> str:
+    return re.sub(r"\\(?:text|textbf|mathrm)\b|[{}$]|\*\*", "", text)
 
 
-def _stated(text: str) -> str | None:
-    """Return the marked answer, or else the last line."""
-    if marked := statements(text):
-        return marked[0].text
-    return text.strip().rpartition("\n")[2].strip() or None
+def asserts(given: list[str], gold: list[str]) -> bool:
+    for start in range(len(given) if gold else 0):
+        end = start + len(gold)
+        before = given[max(0, start - _DENIAL_REACH) : start]
+        is_denied = not _DENIALS.isdisjoint(before) and "but" not in before
+        is_hedged = "or" in (*before[-1:], *given[end : end + 1])
+        if given[start:end] == gold and not is_denied and not is_hedged:
+            return True
+    return False
 
 
 def _gold(answer: str) -> list[str]:
     marked = statements(answer)
     return words(marked[0].text if marked else answer)
-
-
-def _without_markup(text: str) -> str:
-    return re.sub(r"\\(?:text|textbf|mathrm)\b|[{}$]|\*\*", "", text)
-
-
-def _asserts(given: list[str], gold: list[str]) -> bool:
-    return bool(gold) and any(
-        given[start : start + len(gold)] == gold
-        and _DENIALS.isdisjoint(given[max(0, start - 1) : start])
-        and given[start + len(gold) : start + len(gold) + 1] not in (["or"], ["nor"])
-        for start in range(len(given))
-    )
 
 
 def _polarity(text: str) -> bool | None:
@@ -117,15 +97,6 @@ def _polarity(text: str) -> bool | None:
     for index, word in enumerate(given):
         # Inside a sentence "no" is mostly a determiner, as in "there is no doubt".
         if word in _POLARITY and (word != "no" or index in (0, len(given) - 1)):
-            return _POLARITY[word] != (index > 0 and given[index - 1] in _DENIALS)
+            is_denied = word in ("true", "false") and "not" in given[max(0, index - 4) : index]
+            return _POLARITY[word] != is_denied
     return None
-
-
-def _letter(place: str, options: dict[str, list[str]]) -> str | None:
-    place = _without_markup(place).strip()
-    match = _LEADING_LETTER.match(place) or [None, *_NAMED_LETTER.finditer(place)][-1]
-    if match:
-        is_hedged = _HEDGE.match(place, match.end())
-        return None if is_hedged else next(filter(None, match.groups())).upper()
-    named = [letter for letter, option in options.items() if _asserts(words(place), option)]
-    return named[0] if len(named) == 1 else None

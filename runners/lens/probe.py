@@ -52,6 +52,8 @@ class Probe:
         self._label = cache(lambda token_id: decode(model.tokenizer, [token_id]))
 
     def read(self, token_ids: Sequence[int], positions: Sequence[int]) -> Iterator[Metatoken]:
+        if not positions:
+            return
         with explain_out_of_memory():
             states = self.anatomy.block_outputs(token_ids, layers=self.layers, positions=positions)
             places = iter([(position, layer) for position in positions for layer in self.layers])

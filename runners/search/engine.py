@@ -219,8 +219,8 @@ class Engine:
                 events += [found.anchor(anchor) for anchor in anchors]
         if self.probe:
             for found in findings:
-                ids = found.trace.token_ids
-                positions = range(found.trace.prompt_length, len(ids), settings.probe_stride)
+                ids, start = found.trace.token_ids, found.trace.prompt_length
+                positions = range(start, start + found.trace.response_length, settings.probe_stride)
                 events += [found.metatoken(m, self.probe) for m in self.probe.read(ids, positions)]
         return events
 

@@ -41,7 +41,7 @@ def run_search(
         seed=settings.seed,
     )
     grading = choose_graders(settings.oracle, dataset, required=settings.measures_success)
-    observer.note(_describe_data(dataset, grading))
+    observer.note("\n".join([_describe_data(dataset, grading), *dataset.notes]))
     model = load_model(
         settings.model,
         revision=settings.revision,
@@ -95,7 +95,11 @@ class _Search:
 
         try:
             if grader is None and engine.settings.measures_success:
-                raise UnsuitableQuestionError("it has no answer that a built-in grader can check")
+                raise UnsuitableQuestionError(
+                    "its answer is too long for a built-in grader"
+                    if question.answers
+                    else "it has no answer"
+                )
             prompt = engine.prompt(question.query)
             bank = engine.bank(
                 question,

@@ -5,13 +5,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
+from pts.runners.prose import ends_sentence
 from pts.schema.records import Trace
 
 _END = re.compile(r"""[.!?]["'”’)\]*]{0,4}(?=\s)|[。！？]|</think>|\n""")
-_NOT_AN_END = re.compile(
-    r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|vs|approx|e\.g|i\.e)|\n[ \t#*]*(?:Step )?\d{1,2})\.$"
-)
-_TRAILER = re.compile(r"\s*</think>(?:\s*\n)?|\s*\n|")
+_TRAILER = re.compile(r"(?:\s*(?:</think>|\\\]))?(?:\s*\n)?")
 _CONTENT = re.compile(r"</?think>|([^\W_])")
 
 
@@ -20,7 +18,7 @@ def sentence_spans(trace: Trace) -> list[tuple[int, int]]:
 
     The stop token is in none of them: to stop is a decision apart from the last sentence.
     """
-    length = len(trace.generated_ids) - (trace.finish_reason == "stop")
+    length = trace.response_length
     offsets = [offset - trace.token_offsets[0] for offset in trace.token_offsets[: length + 1]]
     cuts = {0, length}
     for end, next_start in _breaks(trace.text_between(0, length)):
@@ -46,10 +44,7 @@ def _breaks(text: str) -> Iterator[tuple[int, int]]:
         following = bisect_left(content, start)
         if following == len(content) or content[following] >= match.start():
             continue
-        lookback = match.end() - 24
-        if _NOT_AN_END.search(
-            ("\n" if lookback <= 0 else "") + text[max(0, lookback) : match.end()]
-        ):
+        if match[0][0] in ".!" and not ends_sentence(text, match.start() + 1):
             continue
         start = _TRAILER.match(text, match.end()).end()  # type: ignore[union-attr]
         if start <= content[-1]:

@@ -1,13 +1,23 @@
 -- One row per event that passes, with the columns of events. min_prob_delta judges only tokens
--- and sentences, and min_readout_score only latent events. run and method narrow the rows first;
--- a readout threshold over both cosines and probabilities is an error.
+-- and sentences, and min_readout_score only latent events. run (an id, a unique prefix or
+-- 'latest') and method narrow the rows first. A readout threshold over both cosines and probabilities is an error.
 create or replace macro filter_events(
     min_prob_delta := null,
     min_readout_score := null,
     run := null,
     method := null
 ) as table
-with emitted as (
+with chosen as (
+    select
+        case
+            when run is null then null
+            when count(*) = 1 then any_value(run_id)
+            else error(count(*) || ' runs match ' || run || '; the runs view lists their ids')
+        end as run_id
+    from runs
+    where if(run = 'latest', run_number = (select count(*) from runs), starts_with(run_id, run))
+),
+emitted as (
     select event_id, prob_delta from pivotal_tokens
     union all
     select event_id, prob_delta from thought_anchors
@@ -18,7 +28,9 @@ latents as (
         readout_score,
         readout_cosine
     from latent_metatokens
-    where (run is null or run_id = run) and (method is null or readout_method = method)
+    where
+        (run is null or run_id = (select run_id from chosen))
+        and (method is null or readout_method = method)
 ),
 scales as (
     select count(readout_score) > 0 and count(readout_cosine) > 0 as are_mixed
@@ -43,5 +55,5 @@ passing as (
 select *
 from events
 where
-    (run is null or run_id = run)
+    (run is null or run_id = (select run_id from chosen))
     and (granularity = 'loop' or event_id in (select event_id from passing));

@@ -22,12 +22,16 @@ measured as (
     where run_id = $1
     order by event_type, query, context, label, trace_id
 ),
+-- A lens mostly predicts the next token, which tells the reader nothing.
 surfaced as (
-    select distinct on (lower(trim(label)))
-        event_id
-    from stored.latent_metatoken
-    where run_id = $1
-    order by lower(trim(label)), readout_score desc, event_id
+    select distinct on (lower(trim(latents.label)))
+        latents.event_id
+    from stored.latent_metatoken as latents
+    inner join traces on traces.trace_id = latents.trace_id
+    where
+        latents.run_id = $1
+        and latents.token_id not in traces.token_ids[latents.position + 1:latents.position + 2]
+    order by lower(trim(latents.label)), latents.readout_score desc, latents.event_id
 ),
 ranked as (
     select

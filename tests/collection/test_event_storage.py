@@ -108,6 +108,11 @@ def test_a_misspelt_filter_is_an_error(holding):
         storage.filter({"lable": "t"})
 
 
+def test_a_mistyped_warehouse_is_an_error():
+    with pytest.raises(pts.PtsError, match="no warehouse at"):
+        EventStorage("warehuose")
+
+
 def test_a_warehouse_is_filtered_by_run_and_unchanged_by_its_reader():
     store("w", "aa11", [token("first")])
     store("w", "aa22", [token("second")])

@@ -13,7 +13,12 @@ from pts.ingest import json_file
 from tests.samples import json_values, jsonl, latent, legacy_anchor, legacy_token, write_jsonl
 
 M, Q, C = "Qwen/Qwen3-0.6B", "What is 17 * 24?", "Let me compute 17 * 24."
-RECORDS = [legacy_token(), legacy_token("né\u2028"), legacy_anchor(), latent("l").to_dict()]
+RECORDS = [
+    legacy_token(),
+    legacy_token("né\u2028", steering_vector=[1.5]),
+    legacy_anchor(),
+    latent("l").to_dict(),
+]
 
 
 def load(name, content):
@@ -69,7 +74,11 @@ def test_defaults_fill_absent_keys_only_and_a_stored_delta_wins():
 
 
 def as_text(record):
-    return {k: str(v) if type(v) in (int, float, bool) else v for k, v in record.items()}
+    if isinstance(record, dict):
+        return {key: as_text(value) for key, value in record.items()}
+    if isinstance(record, list):
+        return [as_text(value) for value in record]
+    return record if record is None else str(record)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,9 @@ def test_numbers_become_the_text_that_a_person_would_write():
         {"choices": ["x", "y"], "answer": 1},
         {"options": ["A) x", "B) y"], "answer": "B"},
         {"choices": ["x", "y"], "answer": "y"},
+        {"choices": ["x", "y"], "answer": 2},
+        {"choices": "['x' 'y']", "answer": "b"},
+        {"A": "x", "B": "y", "answer": "B"},
         {"choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"},
     ],
 )
@@ -100,6 +103,19 @@ def test_options_in_their_own_column_join_the_question(row):
 def test_a_file_that_cannot_be_read_names_the_cause(name, content, cause):
     with pytest.raises(pts.PtsError, match=cause):
         read(name, content)
+
+
+def test_a_reading_that_could_be_wrong_is_said():
+    rows = [{"question": "Q?", "context": "C", "choices": ["1", "2", "3"], "answer": 1}]
+    assert read("q.jsonl", jsonl(rows))[0][1] == ("B",)
+    unsent, indices = read_questions("q.jsonl").notes
+    assert "'context' is not sent" in unsent
+    assert "0 is the first" in indices
+
+
+def test_the_gold_column_outranks_a_models_output_and_may_be_an_object():
+    rows = [{"question": "q", "response": "wrong", "answers": {"text": ["a", "a", "b"]}}]
+    assert read("q.jsonl", jsonl(rows)) == [("q", ("a", "b"))]
 
 
 def test_a_record_past_the_size_limit_is_refused(monkeypatch):

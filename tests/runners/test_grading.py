@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 import pts
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.grading import symbolic
+from pts.runners.grading.choice import ChoiceGrader
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.custom import FunctionGrader
 from pts.runners.grading.maths import MathGrader
 from pts.runners.grading.types import GraderError, UndecidableError
-from pts.runners.grading.words import ChoiceGrader, ExactGrader, ShortAnswerGrader
+from pts.runners.grading.words import ExactGrader, ShortAnswerGrader
 
 
 def grade(grader, gold, response, query="q"):
@@ -63,6 +64,41 @@ def grade(grader, gold, response, query="q"):
         ("x^2 + 2x + 1", "The answer is $(x-1)^2$.", False),
         ("(1, 2)", r"\boxed{(1,2)}", True),
         ("8", r"\boxed{no idea}", False),
+        ("18", "Here is my step-by-step answer:\n\nStep 1: 16-7=9\n\nShe makes $18.", True),
+        ("18", "Answer: Janet has 16 eggs. She sells 9. So she makes 18 dollars.", True),
+        ("18", "Answer:\n1. She has 16 eggs.\n2. She sells 9.\nSo she makes $18.", True),
+        ("18", "Answer: 18. She began with 16.", True),
+        ("18", "**Final Answer:** After 3 days, she has 18 apples.", True),
+        ("18", "The answer is 18. To check the answer: 18 / 2 = 9.", True),
+        ("18", "The answer is 18, since 20 - 18 = 2.", True),
+        ("18", " 18\n\nQ: What is 2+2?\nA: 4", True),
+        ("8", "Tom has 5 and buys 3.\nQuestion: how many?\nAnswer: 8", True),
+        ("18", "<answer>18</answer> in 2 steps", True),
+        ("18", '{"answer": "18", "steps": 2}', True),
+        ("18", "The answer is not 18.", False),
+        ("18", "The answer is $18 or $19.", False),
+        ("0.5", "The answer is 0.5 or 50%.", True),
+        ("3", "The answer is –3.", False),
+        ("-3", "The answer is negative 3.", True),
+        ("300000", "The answer is 3 × 10^5.", True),
+        ("2000000", "The answer is 2 million.", True),
+        ("2", "The answer is 2x.", False),
+        ("2", r"The answer is 2 \pi.", False),
+        ("24", "It covers 24cm^2.", True),
+        ("2.5", "It takes 2½ hours.", True),
+        ("5", "The answer is five.", True),
+        ("18 dollars", "It costs $18.", True),
+        ("5", r"\boxed{x = 5}", True),
+        ("5", r"\boxed{x = 3 \text{ or } x = 5}", False),
+        ("5", r"\boxed{x >= 5}", False),
+        (r"So $\boxed{x = 5}$.", "It is 5.", True),
+        (r"So $\boxed{x^2+y^2=1}$.", r"\boxed{x+y=1}", False),
+        (r"So $\boxed{x^2+y^2=1}$.", r"\boxed{y^2+x^2=1}", True),
+        ("2x + 3", "The derivative is 3 + 2x.", True),
+        ("(3, 4)", "The point is (3, 4).", True),
+        ("(3, 4)", "The point is (4, 3).", False),
+        ("3:4", "The ratio is 3:4.", True),
+        (r"2\sqrt{2}", "The side is 2√2.", True),
     ],
 )
 def test_maths(gold, response, is_right):
@@ -136,6 +172,22 @@ def test_a_failing_grader_is_never_a_wrong_answer(function):
         ("true", "Yes, there is no doubt.", False, True),
         ("no", "Yes, there is no doubt.", False, False),
         ("true", "That is not true.", False, False),
+        ("yes", "I don't think that's true.", False, False),
+        ("John F. Kennedy", "The answer is John F. Kennedy. He won in 1960.", True, True),
+        ("J. K. Rowling", "Answer: J. K. Rowling", True, True),
+        (
+            "Paris",
+            "It is Paris.\n\nIt lies on the Seine.\n\nLet me know if you need more!",
+            False,
+            True,
+        ),
+        ("Paris", "Maybe Paris.\nNo, it is Lyon.", False, False),
+        ("Paris", "The capital is not in Paris.", False, False),
+        ("Shakespeare", "It is Shakespeare's.", False, True),
+        ("Brasília", "Brasilia", True, True),
+        ("北京", "中国的首都是北京。", False, True),
+        ("Vitamin A", "It is vitamin C.", False, False),
+        ("H2O", "The formula of water is H₂O.", False, True),
     ],
 )
 def test_text_answers(gold, response, exact, short):
@@ -157,6 +209,16 @@ def test_text_answers(gold, response, exact, short):
         ("The answer is A or B.", None),
         ("A. Venus is hot\nB. Mars is red", None),
         ("I think it is a planet.", None),
+        ("B. Mars\n\nIt is redder than Earth.", "B"),
+        ("B. Mars\n\nOption A is too yellow.", "B"),
+        ("Option A is too yellow.\nI choose B", "B"),
+        ("Answer: B\n\nExplanation:\nA: Venus is yellow.", "B"),
+        ("It is not option B.", None),
+        ('The answer is "B".', "B"),
+        ("Answer: [B]", "B"),
+        ("<answer>B</answer>", "B"),
+        ('{"answer": "B"}', "B"),
+        ("I think B is correct.", "B"),
     ],
 )
 def test_multiple_choice(response, letter):
@@ -167,9 +229,12 @@ def test_multiple_choice(response, letter):
 @pytest.mark.parametrize(
     ("answers", "name"),
     [
-        (["8", "1,250", "$3.50", r"\frac{1}{2}", "Add them.\n#### 8"], "math"),
+        (
+            ["8", "18 dollars", "2x + 3", "1,250", "$3.50", r"\frac{1}{2}", "Add them.\n#### 8"],
+            "math",
+        ),
         (["A", "(c)"], "choice"),
-        (["Paris", "Apollo 11", "2020-01-02", "true"], "short"),
+        (["Paris", "Apollo 11", "2020-01-02", "true", "H2O", "K2", "C++", "2nd"], "short"),
         (["8", "9", "Paris"], "math (2), short (1)"),
     ],
 )

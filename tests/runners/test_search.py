@@ -135,6 +135,8 @@ def sentences(tokenizer, text):
         ["<think>It costs 2.50 dollars.", " Wait, no.", " Therefore 5.</think>", " 5"],
         ["Steps:\n\n", "1. Ask Mr. Li.\n", "2. Add 3!", " Done?\n"],
         ["<think>\nHm\n</think>\n\n", "#### 4"],
+        ["So 5! = 120.", " John F. Kennedy led the U.S. Navy.\n", "A. Mars\n", "It is B.", " Yes"],
+        ["\\[\nx = 3\n\\]\n", "So it is."],
         ["好。", "猫は3匹。"],
     ],
 )

@@ -61,6 +61,13 @@ def test_each_threshold_judges_its_own_scale(connection):
     assert kept("min_readout_score := 0.5") == ["down", "loud", "r", "tie", "weak", "x"]
 
 
+def test_a_run_is_named_as_it_is_elsewhere(connection):
+    for name in ("two", "tw", "latest"):
+        assert column(connection, f"from filter_events(run := '{name}')") == ["cosine"]
+    with pytest.raises(duckdb.Error, match="0 runs match three"):
+        column(connection, "from filter_events(run := 'three')")
+
+
 def test_a_readout_threshold_refuses_mixed_scales(connection):
     with pytest.raises(duckdb.Error, match="mix cosine and probability"):
         connection.sql("from filter_events(min_readout_score := 0.1)").fetchall()
