@@ -1,20 +1,21 @@
 """Appends outside events to a run, so that each id is stored once in the whole warehouse."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from math import inf
+from typing import Any, Self
+
+import pyarrow as pa
 
 from pts.ingest.event_files import Arrival
 from pts.schema.arrivals import conflict
-from pts.schema.events import CausalReasoningEvent
-from pts.schema.records import Membership, Record, Reject
-from pts.schema.rows import Row, escape_surrogates, from_row, to_row
-from pts.schema.tables import EVENT_TABLES
-from pts.schema.values import to_json
+from pts.schema.batches import RecordBatch
+from pts.schema.records import Membership, Reject
+from pts.schema.rows import Row, from_row
 from pts.store.writer import Writer
 
 _REJECTS_SHOWN = 5
+_COMPARED_AT_ONCE = 1000
 
 
 @dataclass
@@ -29,85 +30,132 @@ class Tally:
         return self.added + self.present + self.rejected
 
 
-def admit(
-    writer: Writer, run_id: str, arrivals: Sequence[Arrival], tally: Tally, *, first_index: int
-) -> None:
-    """Store new events, a membership for each that is known, and a reject for each bad record.
+@dataclass(frozen=True)
+class Admission:
+    """One batch of a run's records.
 
-    Records are numbered from `first_index`. Admitting the same ones again adds nothing.
+    Committing stores the new events, a membership for each that is known, and a reject for each
+    bad record. Admitting the same records again adds nothing.
     """
-    ids = [escape_surrogates(a.event.event_id) for a in arrivals if a.event is not None]
-    with writer.transaction():
-        stored = {
-            row["event_id"]: row
-            for table in (EVENT_TABLES if ids else ())
-            for row in writer.lookup(table, {"event_id": ids})
-        }
-        batch = _Batch(run_id, tally, stored)
-        for index, arrival in enumerate(arrivals, start=first_index):
-            problem = arrival.problem if arrival.event is None else batch.take(index, arrival.event)
-            if problem:
-                batch.reject(index, arrival, problem)
-        writer.append(run_id, batch.records, units=(first_index, first_index + len(arrivals) - 1))
 
+    run_id: str
+    tables: dict[str, pa.Table]
+    """Its events by kind, with each one's place in the batch as its `sequence`."""
+    sources: list[tuple[str, int, str]]
+    """The file, line and text of each record."""
+    problems: dict[int, str] = field(default_factory=dict)
+    undated: set[int] = field(default_factory=set)
 
-class _Batch:
-    def __init__(self, run_id: str, tally: Tally, stored: dict[str, Row]) -> None:
-        self.records: list[Record | CausalReasoningEvent] = []
-        self._run_id, self._tally, self._stored = run_id, tally, stored
-        self._fresh: dict[str, CausalReasoningEvent] = {}
+    @classmethod
+    def of(cls, run_id: str, arrivals: Iterable[Arrival], *, characters: float = inf) -> Self:
+        """Take from `arrivals` until they end, or hold this many characters."""
+        batch, events = cls(run_id, {}, []), RecordBatch(run_id)
+        for order, (file, entry, event, problem) in enumerate(arrivals):
+            raw = entry.raw
+            batch.sources.append((file, entry.line, raw))
+            characters -= len(raw)
+            if event is None:
+                batch.problems[order] = str(problem)
+            else:
+                values = event.__dict__
+                values["origin_run_id"] = values["origin_run_id"] or values["run_id"] or ""
+                characters -= len(values["context"])
+                if "timestamp" not in event.model_fields_set:
+                    batch.undated.add(order)
+                events.add(event, order)
+            if characters <= 0:
+                break
+        batch.tables.update(events.tables())
+        return batch
 
-    def take(self, index: int, event: CausalReasoningEvent) -> str | None:
-        """Accept an event, or return how it conflicts with the one that has its id."""
-        origin = event.origin_run_id or event.run_id or ""
-        vars(event).update(run_id=self._run_id, origin_run_id=origin)
-        if row := self._stored.get(escape_surrogates(event.event_id)):
-            known = from_row(row)
-        elif (first := self._fresh.setdefault(event.event_id, event)) is not event:
-            row, known = to_row(first), vars(first)
-        else:
-            self.records.append(event)
-            self._tally.added += 1
-            return None
-        if problem := conflict(row, to_row(event)):
-            return problem
-        self._tally.present += 1
-        extra = _differences(known, event)
-        if extra or known["run_id"] != self._run_id:
-            self.records.append(
-                Membership(
-                    run_id=self._run_id, record_index=index, event_id=event.event_id, fields=extra
-                )
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def commit(self, writer: Writer, tally: Tally, *, first_index: int) -> None:
+        """Store the batch, with its records numbered from `first_index`, and count them."""
+        others, problems = RecordBatch(self.run_id), dict(self.problems)
+        with writer.transaction():
+            new, repeats = self._split(writer)
+            for known, row in repeats:
+                order = row["sequence"]
+                if problem := conflict(known, row):
+                    problems[order] = problem
+                elif membership := self._membership(known, row, first_index + order):
+                    others.add(membership, order)
+            rejects = [self._reject(n, problems[n], first_index + n) for n in sorted(problems)]
+            for reject in rejects:
+                others.add(reject)
+            units = (first_index, first_index + len(self) - 1)
+            writer.append_tables(self.run_id, new | others.tables(), units=units)
+        added = sum(map(len, new.values()))
+        tally.added += added
+        tally.rejected += len(rejects)
+        tally.present += len(self) - added - len(rejects)
+        tally.first_rejects = (tally.first_rejects + rejects)[:_REJECTS_SHOWN]
+
+    def _split(self, writer: Writer) -> tuple[dict[str, pa.Table], Iterator[tuple[Row, Row]]]:
+        """Return the rows with new ids, and each other row beside the first that had its id."""
+        tables = self.tables
+        arrived = sorted(
+            (order, event_id, name, place)
+            for name, table in tables.items()
+            for place, (order, event_id) in enumerate(
+                zip(table["sequence"].to_pylist(), table["event_id"].to_pylist(), strict=True)
             )
-        return None
+        )
+        firsts = {
+            event_id: (table, place)
+            for table in writer.stored_events([event_id for _, event_id, _, _ in arrived])
+            for place, event_id in enumerate(table["event_id"].to_pylist())
+        }
+        new: dict[str, list[int]] = {}
+        earlier, later = [], []
+        for _, event_id, name, place in arrived:
+            if event_id in firsts:
+                earlier.append(firsts[event_id])
+                later.append((tables[name], place))
+            else:
+                firsts[event_id] = tables[name], place
+                new.setdefault(name, []).append(place)
+        fresh = {
+            name: tables[name] if len(places) == len(tables[name]) else tables[name].take(places)
+            for name, places in new.items()
+        }
+        return fresh, zip(_rows_at(earlier), _rows_at(later), strict=True)
 
-    def reject(self, index: int, arrival: Arrival, reason: str) -> None:
-        reject = as_reject(arrival, reason, run_id=self._run_id, index=index)
-        self.records.append(reject)
-        self._tally.rejected += 1
-        if len(self._tally.first_rejects) < _REJECTS_SHOWN:
-            self._tally.first_rejects.append(reject)
+    def _membership(self, known: Row, row: Row, index: int) -> Membership | None:
+        if row["sequence"] in self.undated:  # its timestamp is only the time of reading
+            row["timestamp"] = known["timestamp"]
+        ignored = {"run_id": None, "sequence": None}
+        extra = {} if known | ignored == row | ignored else _differences(known, row)
+        if not extra and known["run_id"] == self.run_id:
+            return None
+        return Membership(
+            run_id=self.run_id, record_index=index, event_id=row["event_id"], fields=extra
+        )
+
+    def _reject(self, order: int, reason: str, index: int) -> Reject:
+        file, line, raw = self.sources[order]
+        return Reject(
+            run_id=self.run_id, record_index=index, file=file, line=line, reason=reason, raw=raw
+        )
 
 
-def as_reject(arrival: Arrival, reason: str, *, run_id: str = "", index: int = 0) -> Reject:
-    entry = arrival.entry
-    return Reject(
-        run_id=run_id,
-        record_index=index,
-        file=arrival.file,
-        line=entry.line,
-        reason=reason,
-        raw=entry.raw,
-    )
+def _rows_at(places: Sequence[tuple[pa.Table, int]]) -> Iterator[Row]:
+    """Yield the row at each (table, index), converting many at once."""
+    for start in range(0, len(places), _COMPARED_AT_ONCE):
+        chunk = places[start : start + _COMPARED_AT_ONCE]
+        wanted: dict[int, tuple[pa.Table, list[int]]] = {}
+        for table, index in chunk:
+            wanted.setdefault(id(table), (table, []))[1].append(index)
+        rows = {key: iter(table.take(at).to_pylist()) for key, (table, at) in wanted.items()}
+        yield from (next(rows[id(table)]) for table, _ in chunk)
 
 
-def _differences(known: Row, event: CausalReasoningEvent) -> dict[str, Any]:
-    values = vars(event)
-    names = [name for name in values if name != "run_id" and values[name] != known.get(name)]
-    if "timestamp" in names and "timestamp" not in event.model_fields_set:
-        names.remove("timestamp")  # it is only the time of reading
-    if "metadata" in names and json.loads(to_json(event.metadata)) == known["metadata"]:
-        names.remove("metadata")  # a NaN was stored as null
-    if "context" in names and not event.context and known["context"] is None:
-        names.remove("context")
-    return {name: values[name] for name in names}
+def _differences(known: Row, row: Row) -> dict[str, Any]:
+    before, after = from_row(known), from_row(row)
+    extra = {name: value for name, value in after.items() if value != before[name]}
+    extra.pop("run_id", None)
+    if extra.get("context", "") is None:  # a record that leaves it to the trace
+        del extra["context"]
+    return extra

@@ -2,14 +2,15 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pts.errors import PtsError
-from pts.ingest.admission import Tally, admit
+from pts.ingest.admission import Tally
 from pts.ingest.anchor_folders import problem_folders, read_problem
+from pts.ingest.batching import batches
 from pts.ingest.event_files import Arrival, read_arrivals, with_a_usable_record
 from pts.ingest.sources import format_suffix, is_local_file, read_source
 from pts.schema.categories import get_classifier
@@ -23,8 +24,6 @@ from pts.store.writer import Writer
 IMPORTER_VERSION = 1
 """Raise this with any change to the events that a source gives."""
 
-_BATCH_RECORDS = 10_000
-_BATCH_CHARS = 16 * 2**20
 _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 
 
@@ -102,8 +101,8 @@ def _import(source: str, writer: Writer, options: ImportOptions) -> Imported:
             **provenance(),
         )
         with RunWriter(writer, manifest):
-            for batch in _batches(arrivals):
-                admit(writer, result.run_id, batch, result.tally, first_index=result.tally.records)
+            for batch in batches(source, arrivals, result.run_id):
+                batch.commit(writer, result.tally, first_index=result.tally.records)
                 for reject in result.tally.first_rejects if options.strict else ():
                     raise PtsError(f"{reject.file}, line {reject.line}: {reject.reason}")
                 options.on_batch(source, result.tally)
@@ -142,16 +141,3 @@ def _hash_file(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise PtsError(f"cannot read {path}: {error.strerror}") from error
-
-
-def _batches(arrivals: Iterable[Arrival]) -> Iterator[list[Arrival]]:
-    batch: list[Arrival] = []
-    size = 0
-    for arrival in arrivals:
-        batch.append(arrival)
-        size += len(arrival.entry.raw) + (len(arrival.event.context) if arrival.event else 0)
-        if len(batch) >= _BATCH_RECORDS or size >= _BATCH_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from pts.errors import brief
 from pts.ingest.entries import (
@@ -41,21 +41,57 @@ _DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_unique_keys)
 _SKIPPER = json.JSONDecoder(strict=False)
 
 
+class Slab(NamedTuple):
+    """Whole records from a file of lines, which can be parsed apart from the rest."""
+
+    path: Path
+    first_line: int
+    lines: list[str]
+
+    def entries(self) -> Iterator[Entry]:
+        return _line_entries(self.lines, self.path, self.first_line)
+
+
 def read_json(path: Path) -> Iterator[Entry]:
     with open_text(path) as file:
-        is_array = re.match(r"\s*\[\s*[{\]]", file.read(_CHUNK_CHARS))
-        file.seek(0)
-        if is_array:
+        if _holds_array(file):
             yield from _array_entries(file, path)
         else:
-            yield from _line_entries(bounded_lines(file, path), path)
+            yield from _line_entries(bounded_lines(file, path), path, 1)
 
 
-def _line_entries(lines: Iterable[str], path: Path) -> Iterator[Entry]:
+def is_array(path: Path) -> bool:
+    with open_text(path) as file:
+        return _holds_array(file)
+
+
+def read_slabs(path: Path, *, records: int, characters: int) -> Iterator[Slab]:
+    """Cut a file of lines where a record starts, after about this many records or characters."""
+    with open_text(path) as file:
+        slab, count, size = Slab(path, 1, []), 0, 0
+        for line in bounded_lines(file, path):
+            # An indented record is no place to cut, unless no better one has come for too long.
+            if line.startswith("{") or size > characters + MAX_RECORD_CHARS:
+                if count >= records or size >= characters:
+                    yield slab
+                    slab, count, size = Slab(path, slab.first_line + len(slab.lines), []), 0, 0
+                count += 1
+            slab.lines.append(line)
+            size += len(line)
+        yield slab
+
+
+def _holds_array(file: TextIO) -> bool:
+    opening = file.read(_CHUNK_CHARS)
+    file.seek(0)
+    return bool(re.match(r"\s*\[\s*[{\]]", opening))
+
+
+def _line_entries(lines: Iterable[str], path: Path, first_line: int) -> Iterator[Entry]:
     """Read a record per line. One left open takes the lines up to the next `{` in column 1."""
     block: list[str] = []
     start = size = 0
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(lines, start=first_line):
         if block and not line.startswith(("{", "\ufeff")):
             block.append(line)
             size += len(line)
@@ -92,7 +128,7 @@ def _parse(line: int, text: str) -> list[Entry]:
         while position < len(text):
             value, end = _DECODER.raw_decode(text, position)
             raw = text[position:end]
-            if raw.count("[") + raw.count("{") > MAX_DEPTH and _is_too_deep(value):
+            if _is_too_deep(value, raw):
                 return [Entry(line, None, text, _TOO_DEEP)]
             entries.append(Entry(line, value, raw))
             position = _skip(text, end)
@@ -147,7 +183,9 @@ def _reason(error: Exception) -> str:
     return f"it is not valid JSON ({error.msg} at column {error.colno})"
 
 
-def _is_too_deep(value: Any) -> bool:
+def _is_too_deep(value: Any, text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_DEPTH:
+        return False
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):
         level = [

@@ -177,8 +177,10 @@ def _anchor(record: dict[str, Any]) -> CausalReasoningEvent:
 
 
 def _migrated(record: dict[str, Any], fields: dict[str, Any]) -> CausalReasoningEvent:
-    fields |= {"model_id": "unknown", "query": ""}
-    fields |= {key: record[key] for key in _SHARED if key in record}
+    fields["model_id"], fields["query"] = "unknown", ""
+    for key in _SHARED:
+        if key in record:
+            fields[key] = record[key]
     if fields.get("prob_delta") is None:
         fields.pop("prob_delta", None)
     return build_event(fields)
@@ -186,6 +188,8 @@ def _migrated(record: dict[str, Any], fields: dict[str, Any]) -> CausalReasoning
 
 def _unmapped(record: dict[str, Any], mapped: set[str], *, keep_null: Any) -> dict[str, Any]:
     """Return the keys with no field of their own, less the empty columns of other shapes."""
+    if record.keys() <= mapped:
+        return {}
     return {
         key: value
         for key, value in record.items()

@@ -4,6 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -23,8 +24,9 @@ _MISSING = ("", "nan", "null", "none", "n/a", "na")
 def tidy(record: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
     """Return `record` with the `known` keys in their own case, and their values in their types."""
     keys, repairs = _plan(tuple(record), known)
-    values = [None if type(v) is float and v != v else v for v in record.values()]
-    fields = dict(zip(keys, values, strict=True))
+    fields = dict(record) if keys is None else dict(zip(keys, record.values(), strict=True))
+    for key in [key for key, value in fields.items() if type(value) is float and value != value]:
+        fields[key] = None
     for key, usual, repair in repairs:
         value = fields[key]
         if type(value) is not usual:
@@ -35,13 +37,15 @@ def tidy(record: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _plan(
     keys: tuple[str, ...], known: frozenset[str]
-) -> tuple[list[str], list[tuple[str, type | None, Repair]]]:
+) -> tuple[list[str] | None, list[tuple[str, type | None, Repair]]]:
     by_letters = {name.replace("_", ""): name for name in known}
     names: dict[str, None] = {}
     for key in keys:
         usual = by_letters.get(column_name(str(key)).replace("_", ""))
         names[usual if usual and usual not in keys and usual not in names else key] = None
-    return list(names), [(name, *_REPAIRS[name]) for name in names if name in _REPAIRS]
+    return None if tuple(names) == keys else list(names), [
+        (name, *_REPAIRS[name]) for name in names if name in _REPAIRS
+    ]
 
 
 def as_number(key: str, value: Any) -> Any:
@@ -105,7 +109,11 @@ def _container(empty: type) -> Repair:
     return repair
 
 
-def _timestamp(key: str, value: Any) -> str | None:
+def as_timestamp(key: str, value: Any) -> str | None:
+    if type(value) is str and len(value) == 19 and value[10] == "T" and value[4] == "-":
+        with suppress(ValueError):  # the usual form, checked without a regex
+            datetime.fromisoformat(value)
+            return value
     if value is None or (isinstance(value, str) and value.strip().lower() in _MISSING):
         return None
     try:
@@ -172,5 +180,5 @@ _REPAIRS = {
     **_rules("schema_version", str, _version),
     **_rules("tags linked_event_ids precedes_event_ids follows_event_ids", list, _container(list)),
     **_rules("metadata", dict, _container(dict)),
-    **_rules("timestamp", None, _timestamp),
+    **_rules("timestamp", None, as_timestamp),
 }

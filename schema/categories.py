@@ -63,6 +63,10 @@ _DEFAULT_LEXICON = {
     category: [rf"\b{word}\b" for word in words.split("|")] + _PATTERNS.get(category, [])
     for category, words in _WORDS.items()
 }
+_JOINED = {
+    category: "|".join([rf"\b(?:{words})\b", *_PATTERNS.get(category, [])])
+    for category, words in _WORDS.items()
+}
 _PLAIN_TRIGGER = re.compile(r"(?:\\b)?([\w ]+?)(?:\\b)?")
 _SHORTEST_STEM = 4
 
@@ -78,6 +82,10 @@ class EventClassifier:
             for category, patterns in lexicon.items()
             for pattern in patterns
         ]
+        # One search per category, and not per keyword. A user's groups and flags may not combine.
+        self._searches = self._rules
+        if lexicon is _DEFAULT_LEXICON:
+            self._searches = [(name, re.compile(p, re.IGNORECASE)) for name, p in _JOINED.items()]
         self._triggers = [
             (category, plain[1].lower())
             for category, rule in self._rules
@@ -88,7 +96,7 @@ class EventClassifier:
     def _classify(self, text: str, granularity: str = "token") -> str | None:
         if granularity == "latent":
             text = text.strip().strip("ĠĊ▁").strip()
-        for category, rule in self._rules:
+        for category, rule in self._searches:
             if rule.search(text):
                 return category
         # A lens often reads out the first piece of a word, such as "verif".

@@ -98,14 +98,17 @@ def _implied_score(row: Mapping[str, Any]) -> float | None:
 
 
 def _build(table: str, rows: Sequence[Row]) -> pa.Table:
-    arrays = []
-    for name, kind in TABLES[table].columns.items():
-        values = [row.get(name) for row in rows]
-        if kind == "json":
-            values = [to_json(value) for value in values]
-        # from_pandas makes NaN a null: DuckDB counts NaN as greater than every number.
-        arrays.append(pa.array(values, type=_ARROW_TYPES[kind], from_pandas=kind == "double"))
-    return pa.Table.from_arrays(arrays, schema=arrow_schema(table))
+    schema, columns = arrow_schema(table), TABLES[table].columns
+    plain = pa.struct([field for field in schema if columns[field.name] != "json"])
+    # from_pandas makes NaN a null: DuckDB counts NaN as greater than every number.
+    converted = iter(pa.array(rows, type=plain, from_pandas=True).flatten())
+    arrays = [
+        pa.array([to_json(row[name]) for row in rows], pa.string())
+        if kind == "json"
+        else next(converted)
+        for name, kind in columns.items()
+    ]
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def _with_surrogates_escaped(row: Row) -> Row:

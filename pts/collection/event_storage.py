@@ -12,7 +12,6 @@ from pts.collection.stored import Reader, Stored
 from pts.errors import PtsError, brief
 from pts.exports.files import write_records, write_rejects
 from pts.exports.shapes import EVENT_COLUMNS
-from pts.ingest.admission import as_reject
 from pts.ingest.appending import append_events
 from pts.ingest.event_files import read_arrivals
 from pts.ingest.legacy import from_any_record
@@ -274,14 +273,19 @@ def _usable(records: Iterable[Any]) -> list[CausalReasoningEvent]:
 
 def _load_file(path: Path) -> tuple[InMemory, list[Reject]]:
     events, rejects = InMemory(), []
-    for arrival in read_arrivals(str(path)) if path.stat().st_size else ():
+    for index, arrival in enumerate(read_arrivals(str(path)) if path.stat().st_size else ()):
         problem, event = arrival.problem, arrival.event
         if event is not None and (first := events.add(event)) is not event:
             problem = conflict(to_row(first), to_row(event))
             if not problem:
                 absorb(vars(first), vars(event))
         if problem:
-            rejects.append(as_reject(arrival, problem))
+            place: dict[str, Any] = {
+                "file": arrival.file,
+                "line": arrival.entry.line,
+                "raw": arrival.entry.raw,
+            }
+            rejects.append(Reject(run_id="", record_index=index, reason=problem, **place))
     if rejects:
         _LOG.warning(
             "%d records of %s could not be used, and are in .rejects. At line %s, %s",

@@ -7,7 +7,8 @@ catalog would resolve paths against the working directory and could read the wro
 import glob
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +81,15 @@ def scan(table: Table, files: Sequence[str]) -> str:
 
 def fetch(connection: Connection, query: str, *parameters: Any) -> list[dict[str, Any]]:
     """Run one of our own queries and return its rows by column name."""
-    try:
+    with explain_read_errors():
         cursor = connection.execute(query, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+@contextmanager
+def explain_read_errors() -> Iterator[None]:
+    try:
+        yield
     except (duckdb.IOException, duckdb.InvalidInputException) as error:
         raise PtsError(f"cannot read the warehouse: {first_line(error)}") from error

@@ -9,22 +9,23 @@ several tables is whole or absent after any crash.
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
 from pts.errors import PtsError, brief
 from pts.schema.arrivals import measured_difference
+from pts.schema.batches import RecordBatch
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import Record
-from pts.schema.rows import Row, table_of, to_arrow, to_row
 from pts.schema.tables import EVENT_TABLES, FORMAT_VERSION, TABLES, Table
-from pts.store.catalog import blank_connection, fetch, scan
+from pts.store.catalog import blank_connection, explain_read_errors, scan
 from pts.store.files import explain_write_errors, replace_file, sync_folder
+from pts.store.id_index import IdIndex
 from pts.store.ledger import Segment
 from pts.store.warehouse import FORMAT_FILE, Warehouse
 
@@ -33,6 +34,7 @@ Units = tuple[int, int]
 # Rows are renamed into place after those that they refer to, for readers that use a glob.
 _PUBLISH_ORDER = {"runs": 0, "rollouts": 1, "traces": 2, "questions": 4}
 _EVENT_ORDER = 3
+_INDEX_FROM = 1000  # for fewer ids, a scan costs less than building the index
 
 
 class Writer:
@@ -43,6 +45,7 @@ class Writer:
         self._root = warehouse.path
         self._staged: list[Segment] | None = None
         self._next_sequence = 0
+        self._index = IdIndex()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -64,6 +67,9 @@ class Writer:
                 try:
                     yield
                     self._commit(self._staged)
+                except BaseException:
+                    self._index = IdIndex()  # the names of staged segments will be used again
+                    raise
                 finally:
                     self._staged = None
                     self._settle()
@@ -75,75 +81,81 @@ class Writer:
         *,
         units: Units | None = None,
     ) -> int:
-        """Store those of `records` that the run does not hold yet, and return how many.
+        batch = RecordBatch(run_id)
+        for record in records:
+            batch.add(record)
+        return self.append_tables(run_id, batch.tables(), units=units)
+
+    def append_tables(
+        self, run_id: str, tables: Mapping[str, pa.Table], *, units: Units | None = None
+    ) -> int:
+        """Store the rows of a `RecordBatch` that the run does not hold yet; return how many.
 
         `units` is the range of the run's units of work that they belong to. With it, only the
         segments of those units are checked for repeats, so a commit does not slow as a run grows.
         """
-        by_table: dict[str, list[tuple[int, Row]]] = {}
-        for order, record in enumerate(records):
-            row = to_row(record)
-            row["run_id"] = run_id
-            by_table.setdefault(table_of(record), []).append((order, row))
         with self.transaction():
-            new = {
-                name: self._unstored(TABLES[name], run_id, rows, units)
-                for name, rows in by_table.items()
-            }
-            numbered = [p for name in new if "sequence" in TABLES[name].columns for p in new[name]]
-            for _, row in sorted(numbered, key=lambda pair: pair[0]):
-                row["sequence"] = self._next_sequence
-                self._next_sequence += 1
-            for name, rows in new.items():
-                if rows:
-                    arrow = to_arrow(name, [row for _, row in rows])
-                    self._stage(TABLES[name], run_id, arrow, units)
-        return sum(len(rows) for rows in new.values())
+            new = {n: self._unstored(TABLES[n], run_id, rows, units) for n, rows in tables.items()}
+            for name, rows in self._numbered(new).items():
+                if len(rows):
+                    self._stage(TABLES[name], run_id, rows, units)
+        return sum(map(len, new.values()))
 
-    def lookup(
-        self,
-        table: Table,
-        keys: dict[str, list[Any]],
-        *,
-        columns: Sequence[str] | None = None,
-        run_id: str | None = None,
-        units: Units | None = None,
-    ) -> list[Row]:
-        """Return the stored rows, this transaction's included, that match a row of `keys`."""
+    def stored_events(self, ids: Sequence[str]) -> list[pa.Table]:
+        """Return the rows, this transaction's included, of the events with these ids."""
+        kinds = {table.name for table in EVENT_TABLES}
+        segments = {s.path: (s, file) for s, file in self._segments() if s.table in kinds}
+        if len(ids) >= _INDEX_FROM:
+            files = {path: file for path, (_, file) in segments.items()}
+            segments = {path: segments[path] for path in self._index.candidates(ids, files)}
+        found = []
+        for table in EVENT_TABLES:
+            if files_of_kind := [file for s, file in segments.values() if s.table == table.name]:
+                keys = pa.table({"event_id": pa.array(ids, pa.string())})
+                found.append(_matching(table, files_of_kind, keys, list(table.columns)))
+        return found
 
-        def wanted(segment: Segment) -> bool:
-            in_run = run_id is None or segment.run_id == run_id
-            return segment.table == table.name and in_run and segment.may_hold(units)
+    def _segments(self) -> Iterator[tuple[Segment, str]]:
+        committed = self.warehouse.segments()
+        yield from zip(committed, self.warehouse.files(committed), strict=True)
+        yield from ((s, f"{self._root}/{s.staged_path}") for s in self._staged or ())
 
-        files = self.warehouse.files(filter(wanted, self.warehouse.segments()))
-        files += [f"{self._root}/{s.staged_path}" for s in self._staged or () if wanted(s)]
-        if not files:
-            return []
-        with blank_connection() as connection:
-            connection.register("wanted", pa.table(keys))
-            rows = f"({scan(table, files)}) semi join wanted using ({', '.join(keys)})"
-            return fetch(connection, f"select {', '.join(columns or '*')} from {rows}")
-
-    def _unstored(
-        self, table: Table, run_id: str, rows: list[tuple[int, Row]], units: Units | None
-    ) -> list[tuple[int, Row]]:
-        keys = {name: [row[name] for _, row in rows] for name in table.key}
-        stored = self.lookup(
-            table, keys, columns=(*table.key, *table.measured), run_id=run_id, units=units
-        )
-        seen = {tuple([row[name] for name in table.key]): row for row in stored}
-        new = []
-        for order, row in rows:
-            key = tuple([row[name] for name in table.key])
+    def _unstored(self, table: Table, run_id: str, rows: pa.Table, units: Units | None) -> pa.Table:
+        files = [
+            file
+            for segment, file in self._segments()
+            if (segment.table, segment.run_id) == (table.name, run_id) and segment.may_hold(units)
+        ]
+        keys, columns = rows.select(table.key), [*table.key, *table.measured]
+        stored = _matching(table, files, keys, columns).to_pylist() if files else []
+        names = list(zip(*(column.to_pylist() for column in keys.columns), strict=True))
+        if not stored and len(set(names)) == len(names):
+            return rows
+        seen = {tuple(row[name] for name in table.key): row for row in stored}
+        is_new = []
+        for key, row in zip(names, rows.select(columns).to_pylist(), strict=True):
             first = seen.setdefault(key, row)
-            if first is row:
-                new.append((order, row))
-            elif difference := measured_difference(table, first, row):
+            is_new.append(first is row)
+            if difference := measured_difference(table, first, row):
                 raise PtsError(
                     f"run {run_id[:12]} already holds {table.name} {brief(key, 100)} with "
                     f"{difference}; is another copy running with other threads or batch size?"
                 )
-        return new
+        return rows.filter(is_new)
+
+    def _numbered(self, tables: dict[str, pa.Table]) -> dict[str, pa.Table]:
+        """Give rows the warehouse's next sequence numbers, in the order that their own give."""
+        ordered = {name: rows for name, rows in tables.items() if "sequence" in rows.column_names}
+        if not ordered:
+            return tables
+        orders = np.concatenate([rows["sequence"].to_numpy() for rows in ordered.values()])
+        numbers = orders.argsort(kind="stable").argsort(kind="stable") + self._next_sequence
+        self._next_sequence += len(numbers)
+        for name, rows in ordered.items():
+            own, numbers = numbers[: len(rows)], numbers[len(rows) :]
+            place = rows.schema.get_field_index("sequence")
+            tables[name] = rows.set_column(place, "sequence", pa.array(own, pa.int64()))
+        return tables
 
     def _stage(self, table: Table, run_id: str, rows: pa.Table, units: Units | None) -> None:
         assert self._staged is not None
@@ -186,6 +198,16 @@ class Writer:
                     sync_folder(folder)
         for leftover in (self._root / "staging").glob("*.staged"):
             leftover.unlink()
+
+
+def _matching(table: Table, files: list[str], keys: pa.Table, columns: list[str]) -> pa.Table:
+    with blank_connection() as connection, explain_read_errors():
+        connection.register("wanted", keys)
+        names = ", ".join(f'"{name}"' for name in columns)
+        return connection.sql(
+            f"select {names} from ({scan(table, files)}) "
+            f"semi join wanted using ({', '.join(keys.column_names)})"
+        ).to_arrow_table()
 
 
 def _encode(table: Table, rows: pa.Table) -> pa.Buffer:

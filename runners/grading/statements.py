@@ -22,7 +22,7 @@ _MARKER = re.compile(
 _LEAD_IN = re.compile(r"[\s:*_]*")
 _DISPLAY_MATH = re.compile(r"\\\[.{1,500}?\\\]|\$\$.{1,500}?\$\$", re.DOTALL)
 _STOP = re.compile(r"[.!?](?=\s|$)|\n|</answer>")
-_NEXT_QUESTION = re.compile(r"\n\s*(?:Q|Question|Problem)(?: \d+)?:")
+_NEXT_QUESTION = re.compile(r"\n[ \t]*(?:Q|Question|Problem)(?: \d+)?:")
 _MOST_MARKERS = 20
 
 

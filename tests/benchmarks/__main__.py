@@ -5,7 +5,6 @@ import os
 import platform
 import sys
 
-# A child's peak memory starts at its parent's, so those that load a model here come last.
 BENCHMARKS = ("importing", "sampler")
 
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")

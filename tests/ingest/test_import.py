@@ -5,9 +5,15 @@ from pathlib import Path
 import pandas
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import pts
-from pts.ingest import importer
+from pts.ingest import batching, importer
+from pts.ingest.admission import Admission
+from pts.ingest.event_files import arrival
+from pts.ingest.json_file import Slab
+from pts.ingest.token_columns import plain_tokens
+from pts.store import writer
 from tests.samples import (
     event_lists,
     jsonl,
@@ -15,7 +21,9 @@ from tests.samples import (
     legacy_anchor,
     legacy_token,
     one_of_each,
+    probabilities,
     read_jsonl,
+    texts,
     write_jsonl,
 )
 
@@ -85,7 +93,8 @@ def test_jsonl_to_warehouse_to_jsonl_returns_every_field(cli, events):
 
 @pytest.mark.parametrize("batch", [2, 10_000])
 def test_bad_lines_are_kept_verbatim_and_the_rest_import(cli, sql, monkeypatch, batch):
-    monkeypatch.setattr(importer, "_BATCH_RECORDS", batch)
+    monkeypatch.setattr(batching, "_BATCH_RECORDS", batch)
+    monkeypatch.setattr(writer, "_INDEX_FROM", 1 if batch == 2 else 1000)
     lines = [json.dumps(legacy_token()), *BAD_LINES, json.dumps(legacy_anchor())]
     Path("e.jsonl").write_bytes("\n".join(lines).encode() + b'\n{"pivot_token": "\xe9"}')
     assert (
@@ -104,7 +113,8 @@ def test_bad_lines_are_kept_verbatim_and_the_rest_import(cli, sql, monkeypatch, 
 
 
 def test_strict_stores_nothing_if_any_line_of_any_file_is_bad(cli, monkeypatch):
-    monkeypatch.setattr(importer, "_BATCH_RECORDS", 1)
+    monkeypatch.setattr(batching, "_BATCH_RECORDS", 1)
+    monkeypatch.setattr(writer, "_INDEX_FROM", 1)
     write_jsonl("good.jsonl", [legacy_token(), legacy_anchor()])
     write_jsonl("clash.jsonl", [legacy_token("x"), legacy_token(prob_before=0.5)])
     assert "clash.jsonl, line 2" in cli("import", "good.jsonl", "clash.jsonl", "--strict").error
@@ -114,21 +124,65 @@ def test_strict_stores_nothing_if_any_line_of_any_file_is_bad(cli, monkeypatch):
 
 
 def test_an_interrupted_import_resumes_without_duplicates(cli, sql, monkeypatch):
-    monkeypatch.setattr(importer, "_BATCH_RECORDS", 2)
+    monkeypatch.setattr(batching, "_BATCH_RECORDS", 2)
     write_jsonl("e.jsonl", [legacy_token(str(n)) for n in range(5)])
-    admit = importer.admit
+    commit = Admission.commit
 
     def interrupted(*arguments, first_index):
         if first_index:
             raise KeyboardInterrupt
-        admit(*arguments, first_index=first_index)
+        commit(*arguments, first_index=first_index)
 
     with monkeypatch.context() as patch:
-        patch.setattr(importer, "admit", interrupted)
+        patch.setattr(Admission, "commit", interrupted)
         assert cli("import", "e.jsonl").code == 130
     assert sql("select distinct run_status from events") == [{"run_status": "failed"}]
     assert "3 added, 2 already present" in cli("import", "e.jsonl").out
     assert [e.label for e in pts.EventStorage("warehouse")] == list("01234")
+
+
+ODD_VALUES = [
+    None,
+    "",
+    "0.5",
+    5,
+    5.0,
+    -1,
+    1.5,
+    2**31,
+    True,
+    [],
+    float("nan"),
+    "2026-12-25 16:57:23",
+]
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.builds(legacy_token, texts, query=texts, pivot_context=texts, prob_after=probabilities),
+        min_size=1,
+        max_size=3,
+    ),
+    st.dictionaries(
+        st.sampled_from([*legacy_token(), "extra"]), st.sampled_from(ODD_VALUES), max_size=1
+    ),
+    st.sampled_from([None, None, *legacy_token()]),
+)
+def test_the_column_shortcut_gives_the_usual_rows_or_none(records, change, absent):
+    records[0] = {key: value for key, value in (records[0] | change).items() if key != absent}
+    lines = jsonl(records).splitlines(keepends=True)
+    usual = Admission.of("r", (arrival("f", entry) for entry in Slab(Path(), 1, lines).entries()))
+    rows = plain_tokens(lines, "r")
+    if rows is not None:
+        assert (rows.to_pylist(), {}) == (usual.tables["pivotal_token"].to_pylist(), usual.problems)
+    assert rows is not None or change or absent or "\\ud" in "".join(lines)
+
+
+@pytest.mark.parametrize("text", ['"query": "twice", ', '"prob_after": 1e999, ', "}{"])
+def test_the_column_shortcut_declines_odd_json(text):
+    line = json.dumps({k: v for k, v in legacy_token().items() if k not in text or k == "query"})
+    assert plain_tokens(["{" + text + line[1:]], "r") is None
 
 
 def test_later_files_add_their_links_and_vectors_to_a_known_event(cli):
