@@ -13,7 +13,7 @@ from typing import Any
 from pts.errors import PtsError, brief
 from pts.ingest.entries import Entry
 from pts.ingest.event_files import Arrival
-from pts.ingest.json_file import read_json
+from pts.ingest.json_file import read_json, read_object
 from pts.ingest.legacy import LEGACY_CATEGORIES, build_event
 from pts.ingest.spellings import as_number
 from pts.schema.categories import classify_event_label
@@ -58,8 +58,8 @@ def read_problem(folder: Path) -> Iterator[Arrival]:
 class _Problem:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._problem = _one_object(folder / "problem.json")
-        self._base = _one_object(folder / "base_solution.json")
+        self._problem = read_object(folder / "problem.json")
+        self._base = read_object(folder / "base_solution.json")
         self._solution = str(self._base.get("solution") or "")
         self._searched_to = 0
         self._earlier: list[str] = []
@@ -146,13 +146,6 @@ class _Problem:
         self._searched_to = start + len(sentence) if start >= 0 else self._searched_to
         self._earlier.append(sentence)
         return str(self._base.get("prompt") or "") + before
-
-
-def _one_object(path: Path) -> Record:
-    entry = next(read_json(path), Entry(1, None, problem="it is empty"))
-    if not isinstance(entry.value, dict):
-        raise PtsError(f"cannot read {path}: {entry.problem or 'it is not a JSON object'}")
-    return entry.value
 
 
 def _number(record: Record, key: str) -> float | None:

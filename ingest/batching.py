@@ -7,7 +7,7 @@ from pathlib import Path
 from pts.ingest.admission import Admission
 from pts.ingest.event_files import Arrival, arrival
 from pts.ingest.json_file import Slab, is_array, read_slabs
-from pts.ingest.sources import format_suffix
+from pts.ingest.sources import CSV_SUFFIXES, format_suffix
 from pts.ingest.token_columns import plain_tokens
 from pts.schema.events import EVENT_TOKEN
 
@@ -18,7 +18,11 @@ _BATCH_CHARS = 12 * 2**20
 def batches(source: str, arrivals: Iterator[Arrival], run_id: str) -> Iterator[Admission]:
     """Yield the batches of `arrivals`, which are the records of `source`, in order."""
     path = Path(source)
-    if path.is_file() and format_suffix(path) != ".parquet" and not is_array(path):
+    if (
+        path.is_file()
+        and format_suffix(path) not in (".parquet", *CSV_SUFFIXES)
+        and not is_array(path)
+    ):
         slabs = read_slabs(path, records=_BATCH_RECORDS, characters=_BATCH_CHARS)
         yield from filter(None, (_from_slab(source, slab, run_id) for slab in slabs))
         return

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pts.errors import PtsError
 from pts.ingest.admission import Tally
 from pts.ingest.anchor_folders import problem_folders, read_problem
 from pts.ingest.batching import batches
 from pts.ingest.event_files import Arrival, read_arrivals, with_a_usable_record
-from pts.ingest.sources import format_suffix, is_local_file, read_source
+from pts.ingest.loop_results import LoopResults, result_files
+from pts.ingest.sources import CSV_SUFFIXES, format_suffix, is_local_file, read_source
 from pts.schema.categories import get_classifier
 from pts.schema.ids import digest
 from pts.schema.records import Manifest
@@ -30,6 +32,8 @@ _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions:
     strict: bool = False
+    terminal: bool = False
+    """Whether looped results are of absorbing-terminal tasks, whatever their summary says."""
     config: str | None = None
     split: str = "train"
     on_batch: Callable[[str, Tally], None] = lambda source, tally: None
@@ -41,6 +45,8 @@ class Imported:
     run_id: str = ""
     tally: Tally = field(default_factory=Tally)
     error: str | None = None
+    shortfall: str | None = None
+    """Why the source is not a whole run."""
 
 
 def import_sources(
@@ -77,35 +83,33 @@ def _parts(source: str) -> list[str]:
     path = Path(source)
     if not path.is_dir() or Warehouse(path).exists() or problem_folders(path):
         return [source]
+    loop_files = result_files(path)
+    loop_folders = {file.parent for file in loop_files}
     files = [
-        str(file)
+        file
         for file in sorted(path.rglob("*"))
         if format_suffix(file) in _RECORD_SUFFIXES
         and file.is_file()
+        and file.parent not in loop_folders
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]
-    return files or [source]
+    return [str(file) for file in (*loop_files, *files)] or [source]
 
 
 def _import(source: str, writer: Writer, options: ImportOptions) -> Imported:
     result = Imported(source)
     try:
-        arrivals, data_hash = _open(source, options)
-        result.run_id = digest("import", IMPORTER_VERSION, data_hash, get_classifier().fingerprint)
-        manifest = Manifest(
-            run_id=result.run_id,
-            kind="import",
-            dataset_id=source,
-            data_hash=data_hash,
-            settings={"importer_version": IMPORTER_VERSION},
-            **provenance(),
-        )
-        with RunWriter(writer, manifest):
+        is_csv = format_suffix(Path(source)) in CSV_SUFFIXES and is_local_file(source)
+        looped = LoopResults(Path(source), terminal=options.terminal) if is_csv else None
+        arrivals, manifest = _open_looped(looped) if looped else _open_events(source, options)
+        result.run_id = manifest.run_id
+        with RunWriter(writer, manifest) as run:
             for batch in batches(source, arrivals, result.run_id):
                 batch.commit(writer, result.tally, first_index=result.tally.records)
                 for reject in result.tally.first_rejects if options.strict else ():
                     raise PtsError(f"{reject.file}, line {reject.line}: {reject.reason}")
                 options.on_batch(source, result.tally)
+            result.shortfall = run.shortfall = looped.why_unfinished() if looped else None
     except PtsError as error:
         if options.strict:
             raise PtsError(f"{error}\nWith --strict, nothing was stored") from error
@@ -113,7 +117,44 @@ def _import(source: str, writer: Writer, options: ImportOptions) -> Imported:
     return result
 
 
-def _open(source: str, options: ImportOptions) -> tuple[Iterator[Arrival], str]:
+def _open_events(source: str, options: ImportOptions) -> tuple[Iterator[Arrival], Manifest]:
+    arrivals, data_hash = _read(source, options)
+    return arrivals, _manifest(source, data_hash, get_classifier().fingerprint, settings={})
+
+
+def _open_looped(results: LoopResults) -> tuple[Iterator[Arrival], Manifest]:
+    source = str(results.path)
+    manifest = _manifest(
+        source,
+        digest([_hash_file(file) for file in (results.path, *results.companions)]),
+        results.is_terminal,
+        settings=results.settings(),
+        model_id=results.model_id,
+        **{
+            key: value
+            for key in ("device", "dtype")
+            if isinstance(value := results.summary.get(key), str)
+        },
+    )
+    return with_a_usable_record(source, results.arrivals(manifest.run_id)), manifest
+
+
+def _manifest(
+    source: str, data_hash: str, reading: Any, *, settings: dict[str, Any], **fields: Any
+) -> Manifest:
+    """`reading` is whatever else decides the events that the data gives."""
+    return Manifest(
+        run_id=digest("import", IMPORTER_VERSION, data_hash, reading),
+        kind="import",
+        dataset_id=source,
+        data_hash=data_hash,
+        settings=settings | {"importer_version": IMPORTER_VERSION},
+        **fields,
+        **provenance(),
+    )
+
+
+def _read(source: str, options: ImportOptions) -> tuple[Iterator[Arrival], str]:
     """Return a source's records and a hash of its content."""
     path = Path(source)
     if path.is_dir() and Warehouse(path).exists():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from pts.errors import brief
+from pts.errors import PtsError, brief
 from pts.ingest.entries import (
     MAX_DEPTH,
     MAX_RECORD_CHARS,
@@ -58,6 +58,14 @@ def read_json(path: Path) -> Iterator[Entry]:
             yield from _array_entries(file, path)
         else:
             yield from _line_entries(bounded_lines(file, path), path, 1)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object."""
+    entry = next(read_json(path), Entry(1, None, problem="it is empty"))
+    if not isinstance(entry.value, dict):
+        raise PtsError(f"cannot read {path}: {entry.problem or 'it is not a JSON object'}")
+    return entry.value
 
 
 def is_array(path: Path) -> bool:

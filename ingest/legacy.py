@@ -132,6 +132,13 @@ def _token(record: dict[str, Any]) -> CausalReasoningEvent:
     metadata = _unmapped(record, _MAPPED_FROM_TOKEN, keep_null=())
     metadata |= {"pivot_context": context, "pivot_token": label}
     metadata["migrated_from"] = "v1_pivotal_token"
+    # A steering row names its event, and puts a sentence under pivot_token too.
+    own = {
+        key: metadata.pop(key) for key in ("event_id", "event_type", "category") if key in metadata
+    }
+    if own.get("event_type") == EVENT_SENTENCE:
+        own |= {"search_method": "sentence_pts", "intervention_type": None}
+        own["tags"] = ["sentence_pts", "thought_anchor", "migrated"]
     return _migrated(
         record,
         {
@@ -146,7 +153,8 @@ def _token(record: dict[str, Any]) -> CausalReasoningEvent:
             "intervention_type": "append_token",
             "tags": ["token_pts", "migrated"],
             "metadata": metadata,
-        },
+        }
+        | own,
     )
 
 
@@ -208,6 +216,6 @@ def _what_it_looks_like(fields: Mapping[str, Any]) -> str:
     if keys & {"question", "problem", "instruction"}:
         return "it is a question, not a result; search it with `pts run --dataset`"
     return (
-        f"it has the keys {brief(list(fields), 120)}, and none of event_type, pivot_token, "
+        f"it has the keys {brief(list(fields), 120)}, and no value for event_type, pivot_token, "
         "or sentence with sentence_id"
     )

@@ -31,6 +31,7 @@ from pts.compat.storages import ThoughtAnchorStorage, TokenStorage
 from pts.errors import PtsError
 from pts.exports.shapes import to_legacy_pivotal_token, to_legacy_thought_anchor
 from pts.ingest.legacy import from_any_record, from_legacy_pivotal_token, from_legacy_thought_anchor
+from pts.runners.looped.protocol import LoopedModel, LoopOutput
 from pts.schema.categories import CATEGORIES, EventClassifier, classify_event_label, get_classifier
 from pts.schema.events import (
     EVENT_LATENT,
@@ -61,6 +62,8 @@ __all__ = [
     "EventStorage",
     "LatentMetatokenEvent",
     "LatentPTSSearcher",
+    "LoopOutput",
+    "LoopedModel",
     "MathOracle",
     "OptiBenchOracle",
     "Oracle",

@@ -45,6 +45,13 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise PtsError(describe(error)) from error
 
+    @classmethod
+    def taken_from(cls, values: dict[str, Any]) -> Self:
+        """Build from this class's own keys, which it removes from `values`."""
+        return cls.checked(
+            **{name: values.pop(name) for name in cls.model_fields if name in values}
+        )
+
 
 class RunSettings(Settings):
     granularity: Literal["token", "sentence", "latent", "all"] = "token"

@@ -7,6 +7,7 @@ from pts.errors import brief
 from pts.schema.scales import TOLERANCE
 from pts.schema.tables import TABLES, Table
 
+OTHER_ARRIVALS = "other_arrivals"
 _LINK_LISTS = ("linked_event_ids", "precedes_event_ids", "follows_event_ids")
 
 
@@ -32,10 +33,23 @@ def conflict(stored: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
 
 
 def absorb(fields: dict[str, Any], later: Mapping[str, Any]) -> None:
-    """Add a later arrival's metadata and links to an event's fields. What is there stays."""
-    for key, value in later.get("metadata", {}).items():
-        if fields["metadata"].get(key) is None:
-            fields["metadata"][key] = value
+    """Add a later arrival's metadata and links to an event's fields.
+
+    What is there stays. An arrival with other values, such as a steering vector from another
+    layer, is listed under `other_arrivals`.
+    """
+    metadata, theirs = fields["metadata"], dict(later.get("metadata", {}))
+    others = theirs.pop(OTHER_ARRIVALS, None)
+    others = list(others) if isinstance(others, list) else []
+    if any(v is not None and metadata.get(k) not in (None, v) for k, v in theirs.items()):
+        others.append(theirs)
+    for key, value in theirs.items():
+        if metadata.get(key) is None:
+            metadata[key] = value
+    for other in others:
+        listed = metadata.setdefault(OTHER_ARRIVALS, [])
+        if isinstance(listed, list) and other not in listed:
+            listed.append(other)
     for name in _LINK_LISTS:
         known = set(fields[name])
         fields[name] += [other for other in later.get(name, ()) if other not in known]

@@ -233,6 +233,7 @@ class LoopEvent(CausalReasoningEvent):
     task_depth: Count | None = None
     settled_from_loop: Loop | None = None
     """The loop from which the right answer no longer changes; None for a continuing task."""
+    initial_state: str | None = None
     loop_index: Loop
     prediction: str
     final_target: str
@@ -258,6 +259,13 @@ class ReadoutEvent(LoopEvent):
     state_norm: Finite | None = None
     update_norm: Finite | None = None
     state_cosine: Finite | None = None
+    stopped: bool | None = None
+    """In a run that stops early, whether the policy fired here; None in a full sweep."""
+    latency_seconds: Finite | None = None
+    """On the last readout of a run that stops early."""
+    valid_answer: bool | None = None
+    """Where a run gives one answer per example, whether it was an allowed one."""
+    truncated: bool | None = None
 
 
 class TransitionEvent(LoopEvent):

@@ -56,6 +56,17 @@ def definitions(names: Iterable[str] | None = None) -> list[Definition]:
     return list(ordered.values())
 
 
+def mentioned_in(text: str) -> list[str] | None:
+    """Return the definitions that a query needs, so that no others have to be created.
+
+    None stands for all: the query may list them, read stored tables, or misspell one.
+    """
+    words = set(re.findall(r"\w+", text.lower()))
+    names = sorted(words & _read_all().keys())
+    may_list = re.search(r"(?i)\b(show|pragma|stored|information_schema|duckdb_|pg_|sqlite_)", text)
+    return None if may_list or (not names and words & {"from", "describe"}) else names
+
+
 @cache
 def _read_all() -> dict[str, Definition]:
     found = {}

@@ -31,8 +31,9 @@ def test_the_examples_run(cli, markov_flags):
 def test_every_view_and_command_is_documented():
     assert [d.name for d in sql.definitions() if f"`{d.name}" not in TEXT] == []
     for name, command in typer.main.get_command(app).commands.items():
-        assert f"pts {name}" in TEXT
-        assert f"  pts {name}" in command.help
+        for member, leaf in getattr(command, "commands", {"": command}).items():
+            assert f"pts {name} {member}".strip() in TEXT
+            assert f"  pts {name} {member}".rstrip() in leaf.help
 
 
 def test_links_between_pages_lead_somewhere():

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from pts.cli import data, export, query, search
+from pts.cli import data, export, looped, query, search, tasks
 from pts.cli.options import join_repeated_values
 from pts.cli.terminal import LOG, say
 from pts.errors import PtsError
@@ -30,6 +30,18 @@ for command in (
     *(data.import_, data.migrate, data.audit, export.export, export.push),
 ):
     app.command(command.__name__.rstrip("_"))(command)
+for name, summary, commands in (
+    ("tasks", "Make tasks for looped models.", (tasks.pointer, tasks.terminal, tasks.steps)),
+    (
+        "loop",
+        "Train and evaluate looped models.",
+        (looped.demo, looped.train, looped.sweep, looped.baseline, looped.show),
+    ),
+):
+    group = typer.Typer(help=summary, rich_markup_mode=None)
+    for member in commands:
+        group.command()(member)
+    app.add_typer(group, name=name)
 
 
 @app.callback(invoke_without_command=True)

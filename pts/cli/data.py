@@ -35,12 +35,15 @@ StrictOption = Annotated[bool, option("Store nothing if any record is bad.", "--
 def import_(
     paths: Annotated[list[str], typer.Argument(help="Files, folders or hub datasets.")],
     strict: StrictOption = False,
+    terminal: Annotated[
+        bool, option("Looped results are of absorbing-terminal tasks.", "--terminal")
+    ] = False,
     config: ConfigOption = None,
     split: SplitOption = None,
     warehouse_path: WarehouseOption = None,
     log_level: LogLevelOption = None,
 ) -> None:
-    """Add codelion/pts files and Thought Anchors folders to the warehouse.
+    """Add codelion/pts files, Thought Anchors folders and LoopFormer results to the warehouse.
 
     It reads JSONL, JSON and Parquet, gzipped or not. No event is stored twice, and a record that
     cannot be used is kept in the `rejects` view.
@@ -54,7 +57,11 @@ def import_(
     from pts.store.warehouse import Warehouse
 
     options = ImportOptions(
-        strict=strict, config=config, split=split or "train", on_batch=import_progress()
+        strict=strict,
+        terminal=terminal,
+        config=config,
+        split=split or "train",
+        on_batch=import_progress(),
     )
     has_failed = False
     for result in import_sources(paths, Warehouse(warehouse_path), options):
@@ -68,6 +75,8 @@ def import_(
         if tally.rejected:
             say_first_rejects([result])
             say('  `pts sql "from rejects"` has each of them, as it was.')
+        if result.shortfall:
+            say(f"  The run is marked failed, because {result.shortfall}.")
         if result.error:
             has_failed = True
             say(f"error: {result.error}")
@@ -139,9 +148,7 @@ def audit(
     from pts.store.runs import find_run
     from pts.store.warehouse import Warehouse
 
-    choice = ModelChoice.checked(
-        **{k: given.pop(k) for k in ModelChoice.model_fields if k in given}
-    )
+    choice = ModelChoice.taken_from(given)
     settings, warehouse = RunSettings.checked(**given), Warehouse.open(warehouse_path)
     source_run_id = None if run is None else find_run(warehouse, run)["run_id"]
     pivots = EventStorage(warehouse.path).filter(granularity="token", run_id=source_run_id)

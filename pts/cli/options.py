@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ import typer
 from pts.cli.terminal import LOG
 from pts.errors import PtsError, brief
 
-_TAKE_SEVERAL_VALUES = ("--workspace-layers", "--layer-nums")
+_TAKE_SEVERAL_VALUES = ("--workspace-layers", "--layer-nums", "--steps")
 
 
 def option(description: str, *names: str, **settings: Any) -> Any:
@@ -85,9 +86,15 @@ def join_repeated_values(arguments: Sequence[str]) -> list[str]:
 
 
 def parse_layers(text: str | None) -> tuple[int, ...] | None:
-    if text is None or text == "auto":
-        return None
-    parts = text.replace(",", " ").split()
-    if not parts or not all(part.isdecimal() for part in parts):
-        raise PtsError(f"layers are whole numbers from 0, as in 12 16 20, and not {brief(text)}")
-    return tuple(int(part) for part in parts)
+    return None if text is None or text == "auto" else parse_numbers(text)
+
+
+def parse_numbers(text: str) -> tuple[int, ...]:
+    """Read whole numbers and ranges, as in `1-6,8,10`."""
+    parts = [
+        re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part) for part in text.replace(",", " ").split()
+    ]
+    ranges = [range(int(part[1]), int(part[2] or part[1]) + 1) if part else () for part in parts]
+    if not ranges or not all(ranges):
+        raise PtsError(f"{brief(text)} is not a list of whole numbers or ranges, as in 1-6,8,10")
+    return tuple(dict.fromkeys(number for numbers in ranges for number in numbers))

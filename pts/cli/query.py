@@ -47,6 +47,7 @@ def sql(
     """
     import duckdb
 
+    from pts.sql import mentioned_in
     from pts.store.catalog import open_views, views_script
 
     if views == (query is not None):
@@ -56,7 +57,7 @@ def sql(
         print(views_script(warehouse))
         return
     query = sys.stdin.read() if query == "-" else query
-    with open_views(warehouse) as connection:
+    with open_views(warehouse, mentioned_in(query)) as connection:
         try:
             cursor = connection.execute(query)
             if cursor is None or not cursor.description:
@@ -90,8 +91,9 @@ def runs(
     if run is not None:
         print(json_text(find_run(warehouse, run), indent=2))
         return
-    with open_views(warehouse) as connection:
-        cursor = connection.execute(sql.query("run_list"))
+    query = sql.query("run_list")
+    with open_views(warehouse, sql.mentioned_in(query)) as connection:
+        cursor = connection.execute(query)
         names, rows = [column[0] for column in cursor.description], _rows(cursor)
         shortened = ([row[0][:12], *row[1:]] for row in rows)
         print_rows(names, shortened if form is Format.TABLE else rows, form)

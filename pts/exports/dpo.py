@@ -61,7 +61,7 @@ def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Ite
         (pivots[i], p) for i, p in sorted(found[True] + found[False], key=lambda item: item[0])
     ]
     if settings.tokens_output_path and pairs:
-        columns = TOKEN_COLUMNS | _PARTNER_COLUMNS
+        columns = TOKEN_COLUMNS | _PARTNER_COLUMNS | {"event_id": pa.string()}
         write_records(Path(settings.tokens_output_path), map(_with_partner, pairs), columns)
     return map(_pair_record, pairs)
 
@@ -157,6 +157,7 @@ def _with_partner(pair: Pair) -> Record:
     side = "rejected" if helps(event) else "chosen"
     values = {"token": partner.label, "token_id": partner.token_id, "prob": partner.prob}
     known = {f"{side}_{name}": value for name, value in values.items()}
+    known["event_id"] = event.event_id
     # The pivot's rate beside its partner's: an imported prob_after came from another grader.
     known["rejected_prob" if side == "chosen" else "chosen_prob"] = partner.pivot_prob
     return to_legacy_pivotal_token(event) | dict.fromkeys(_PARTNER_COLUMNS) | known

@@ -1,11 +1,12 @@
 """Writes records as JSONL, as codelion/pts does, or as Parquet with declared types."""
 
 import gzip
+import json
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pts.errors import PtsError, first_line
+from pts.ingest.json_file import read_json
 from pts.schema.rows import escape_surrogates
 from pts.schema.values import to_json
 from pts.store.files import replace_file
@@ -42,11 +44,24 @@ def write_records(
     return count
 
 
+def write_tasks(path: Path, records: Records) -> int:
+    """Write tasks as LoopFormer does, byte for byte: sorted keys, and no spaces."""
+    lines = (json.dumps(record, sort_keys=True, separators=(",", ":")) + "\n" for record in records)
+    with _jsonl_file(path) as file:
+        return sum(1 for line in lines if file.write(line.encode()))
+
+
 def write_rejects(beside: Path, rejects: Records) -> Path:
     """Keep the input records that an output file could not hold in a file next to it."""
     path = beside.with_name(f"{beside.name}.rejects.jsonl")
     keys = ("file", "line", "reason", "raw")
-    write_records(path, ({key: reject[key] for key in keys} for reject in rejects), {})
+    # It may hold the only copy of lines that an earlier save took out of their file.
+    earlier = (
+        [entry.value or {"raw": entry.raw} for entry in read_json(path)] if path.exists() else []
+    )
+    kept = {record.get("raw") for record in earlier}
+    new = ({key: reject[key] for key in keys} for reject in rejects if reject["raw"] not in kept)
+    write_records(path, chain(earlier, new), {})
     return path
 
 

@@ -1,5 +1,6 @@
 """Uploads an exported file to a Hugging Face dataset repository, with a card."""
 
+import glob
 import json
 import re
 from collections import Counter
@@ -79,7 +80,12 @@ def dataset_card(path: Path, upload: Upload) -> str:
     metadata = DatasetCardData(
         pretty_name=title,
         tags=["pts", "interpretability", title.lower().replace(" ", "-")],
-        configs=[{"config_name": "default", "data_files": [{"split": "train", "path": path.name}]}],
+        configs=[
+            {
+                "config_name": "default",
+                "data_files": [{"split": "train", "path": glob.escape(path.name)}],
+            }
+        ],
     )
     loading = (
         f"from datasets import load_dataset\n\nrows = load_dataset({json.dumps(upload.repo_id)})"

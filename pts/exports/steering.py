@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pts.exports.settings import Export
 from pts.exports.shapes import Record, to_steering
+from pts.schema.arrivals import OTHER_ARRIVALS
 from pts.schema.events import CausalReasoningEvent
 
 # The five names that OptiLLM reads, and the categories that vote for each.
@@ -32,8 +33,14 @@ _ASKS_FOR_NEW_VECTORS = {"model", "layer_nums", "select_layer", "num_clusters", 
 def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> Iterator[Record]:
     events, settings = list(selected), job.settings
     wants_new = job.model is not None or settings.model_fields_set & _ASKS_FOR_NEW_VECTORS
-    if not wants_new and all(event.metadata.get("steering_vector") for event in events):
-        return (to_steering(e, {key: e.metadata.get(key) for key in _VECTOR_KEYS}) for e in events)
+    with_vectors = sum(bool(event.metadata.get("steering_vector")) for event in events)
+    if not wants_new and with_vectors == len(events):
+        return (record for event in events for record in _stored_vectors(event))
+    if with_vectors:
+        job.observer.note(
+            f"{with_vectors} of these {len(events)} events have a stored vector, and all are being "
+            "read again, so that they cluster together. To get the stored ones, export their --run."
+        )
     layer = settings.layer_nums[0] if settings.select_layer is None else settings.select_layer
     events, vectors = _read_vectors(events, layer, job)
     if not events:
@@ -54,6 +61,15 @@ def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> I
         to_steering(event, shared[cluster] | {"steering_vector": vector.tolist()})
         for event, vector, cluster in zip(events, vectors, clusters.tolist(), strict=True)
     )
+
+
+def _stored_vectors(event: CausalReasoningEvent) -> Iterator[Record]:
+    written = []
+    for metadata in (event.metadata, *event.metadata.get(OTHER_ARRIVALS, ())):
+        vectors = {key: metadata.get(key) for key in _VECTOR_KEYS}
+        if vectors["steering_vector"] and vectors not in written:
+            written.append(vectors)
+            yield to_steering(event, vectors)
 
 
 def _read_vectors(

@@ -27,6 +27,8 @@ class RunWriter:
         self.manifest = manifest
         self.run_id = manifest.run_id
         self._buffer: list[tuple[int, tuple[Record | CausalReasoningEvent, ...]]] = []
+        self.shortfall: str | None = None
+        """Why the run is not whole, if it ends without an error but should not be trusted."""
         self._buffered_rows = 0
         self._committed_at = time.monotonic()
 
@@ -42,7 +44,7 @@ class RunWriter:
     ) -> None:
         if error is None:
             self.flush()
-            self.mark("complete")
+            self.mark("failed" if self.shortfall else "complete", self.shortfall)
             return
         reason = "interrupted" if isinstance(error, KeyboardInterrupt) else first_line(error)
         # On a full disk these fail too, and the first error is the one to report.

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from pts.errors import PtsError, brief
-from pts.schema.tables import TABLES
+from pts.schema.tables import EVENT_TABLES, TABLES
 from pts.store.catalog import blank_connection, fetch, open_views, scan
 from pts.store.warehouse import Warehouse
 
@@ -25,6 +25,21 @@ def find_run(warehouse: Warehouse, name: str) -> dict[str, Any]:
         problem = f"{len(matches)} runs match" if matches else "no run matches"
         raise PtsError(f"{problem} {brief(name)} in {warehouse.path}; `pts runs` lists their ids")
     return matches[0]
+
+
+def earlier_attempt(warehouse: Warehouse, run_id: str) -> dict[str, Any]:
+    """Return the run's row if it has begun. Refuse one whose exported events were imported here."""
+    earlier = next((run for run in list_runs(warehouse) if run["run_id"] == run_id), {})
+    tables = [f"stored.{table.name}" for table in EVENT_TABLES]
+    query = " union ".join(f"select run_id from {t} where origin_run_id = $1" for t in tables)
+    if earlier.get("status") != "complete":
+        with open_views(warehouse, tables) as connection:
+            for row in fetch(connection, query, run_id):
+                raise PtsError(
+                    f"this run's events were already imported, as run {row['run_id'][:12]}, and "
+                    "would be stored twice; use another --warehouse or --seed"
+                )
+    return earlier
 
 
 def run_rows(

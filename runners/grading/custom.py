@@ -1,17 +1,13 @@
 """A grader that the user wrote, named as `module:function` or `path/to/file.py:function`."""
 
-import hashlib
-import importlib
 import inspect
-import runpy
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from pts.errors import PtsError, brief, first_line
 from pts.ingest.questions import Question
 from pts.runners.grading.types import GraderError, Verdict
+from pts.runners.user_code import load_function
 
 _PARAMETERS = ("query", "response", "answer")
 
@@ -64,24 +60,4 @@ class FunctionGrader:
 
 
 def load_function_grader(spec: str) -> FunctionGrader:
-    module_name, _, function_name = spec.rpartition(":")
-    is_file = module_name.endswith(".py")
-    folder = Path(module_name).absolute().parent if is_file else Path.cwd()
-    sys.path.insert(0, str(folder))
-    try:
-        importlib.invalidate_caches()
-        names = (
-            runpy.run_path(module_name) if is_file else vars(importlib.import_module(module_name))
-        )
-    except Exception as error:  # importing runs the user's code
-        raise PtsError(f"cannot load the grader {spec}: {first_line(error)}") from error
-    finally:
-        sys.path.remove(str(folder))
-    function = names.get(function_name)
-    if not callable(function):
-        raise PtsError(f"cannot load the grader {spec}: there is no function {function_name}")
-    # The file's hash is part of the run's id, so an edited grader starts a new run.
-    file = names.get("__file__")
-    source_hash = hashlib.sha256(Path(file).read_bytes() if file else b"").hexdigest()
-    name = Path(module_name).stem if is_file else module_name
-    return FunctionGrader(function, f"{name}:{function_name}", source_hash)
+    return FunctionGrader(*load_function(spec, "grader"))

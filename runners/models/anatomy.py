@@ -61,6 +61,27 @@ class Anatomy:
             logits: Tensor = self._model.module(input_ids=ids, use_cache=False).logits
         return logits[:, 0].float()
 
+    def separate_blocks(self, ids: Tensor) -> tuple[Tensor, list[Callable[[Tensor], Tensor]]]:
+        """Return the first block's input for `ids`, and each block as a function of its input.
+
+        A pass that skips the blocks records the masks and positions that the model gives each.
+        """
+        inputs: list[Tensor] = []
+        blocks: list[Callable[[Tensor], Tensor]] = []
+
+        def record(block: nn.Module, *arguments: Any, **options: Any) -> Any:
+            hidden = arguments[0] if arguments else options.pop("hidden_states")
+            inputs.append(hidden)
+            blocks.append(lambda states: _hidden(block(states, *arguments[1:], **options)))
+            if len(blocks) == self.num_layers:
+                raise _DeepEnoughError
+            return hidden if self._extra_outputs is None else (hidden, *self._extra_outputs)
+
+        recorders = {block: partial(record, block) for block in self._blocks}
+        with replaced_forwards(recorders), suppress(_DeepEnoughError):
+            self._model.module(input_ids=ids, use_cache=False)
+        return inputs[0], blocks
+
     @contextmanager
     def _hooks(self, layers: Sequence[int], hook: Callable[..., None]) -> Iterator[None]:
         with ExitStack() as stack:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,13 +88,15 @@ def load_model(
     device: str | None = None,
     dtype: str = "auto",
     trust_remote_code: bool = False,
+    overrides: Mapping[str, Any] | None = None,
 ) -> LanguageModel:
+    """`overrides` are settings of the model's configuration, applied before it is built."""
     target = resolve_device(device)
-    precision = _resolve_dtype(dtype, target)
+    precision = resolve_dtype(dtype, target)
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     with loading(name):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=precision, output_loading_info=True, **options
+            name, dtype=precision, output_loading_info=True, **options, **overrides or {}
         )
         if tokenizer_name:
             options["revision"] = None
@@ -185,7 +187,7 @@ def explain_out_of_memory() -> Iterator[None]:
         ) from error
 
 
-def _resolve_dtype(name: str, device: torch.device) -> torch.dtype:
+def resolve_dtype(name: str, device: torch.device) -> torch.dtype:
     if name == "auto":
         # transformers would load bfloat16, which is about half the speed of float32 on a CPU.
         if device.type != "cuda":

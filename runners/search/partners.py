@@ -55,12 +55,15 @@ class PartnerSearch:
         for start, ids, success in self._rollouts(place.run["run_id"], place.question_index):
             if start <= length + 1 <= len(ids) and ids[:length] == place.context_ids:
                 outcomes[ids[length]].append(success)
-        samples = getattr(event, "n_after", None) or 0
-        own = Estimate(round((event.prob_after or 0) * samples), samples)
-        for token_id, results in sorted(outcomes.items(), key=lambda item: -len(item[1])):
-            other = Estimate(sum(results), len(results))
-            is_enough = token_id != event.token_id and samples and len(results) >= _FEWEST_STORED
-            if is_enough and self._separates(event, own, other):
+        # Both sides pool every such rollout, not only those on which the search chose the pivot.
+        estimates = {
+            t: Estimate(sum(o), len(o)) for t, o in outcomes.items() if len(o) >= _FEWEST_STORED
+        }
+        own = estimates.pop(event.token_id or 0, None)
+        for token_id, other in sorted(
+            estimates.items(), key=lambda item: (-item[1].samples, item[0])
+        ):
+            if own is not None and self._separates(event, own, other):
                 label = _reads_as(self.origins.model(event), place.context_ids, token_id)
                 if label not in (None, event.label):
                     return Partner(str(label), token_id, other.rate, own.rate)

@@ -16,11 +16,9 @@ from pts.runners.search.rollouts import STORED_COLUMNS
 from pts.runners.settings import RunSettings
 from pts.schema.ids import digest
 from pts.schema.records import Manifest, QuestionRecord, Rollout
-from pts.schema.tables import EVENT_TABLES
-from pts.store.catalog import fetch, open_views
 from pts.store.provenance import provenance
 from pts.store.run_writer import RunWriter
-from pts.store.runs import list_runs
+from pts.store.runs import earlier_attempt
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
 
@@ -56,11 +54,10 @@ def run_search(
         [grader and grader.name for grader in grading.graders],
         grading.source_hash,
     )
-    earlier = next((run for run in list_runs(warehouse) if run["run_id"] == run_id), {})
+    earlier = earlier_attempt(warehouse, run_id)
     if earlier.get("status") == "complete":
         observer.note(f"Run {run_id[:12]} is already complete, so there is nothing to add.")
         return run_id
-    _refuse_if_imported(warehouse, run_id)
     engine.today = earlier.get("started_at") or engine.today
     manifest = _manifest(run_id, engine, dataset, grading, earlier)
     observer.note(_describe_run(manifest, earlier))
@@ -142,18 +139,6 @@ def _expected_rollouts(settings: RunSettings) -> float:
     prefixes = {"token": math.log2(tokens), "sentence": tokens / 20, "latent": 0}
     per_trace = sum(prefixes[scale] for scale in settings.scales) * settings.num_samples
     return settings.max_generations * (1 + per_trace)
-
-
-def _refuse_if_imported(warehouse: Warehouse, run_id: str) -> None:
-    """Stop a run whose exported events were imported here, as it would store their ids twice."""
-    tables = [f"stored.{table.name}" for table in EVENT_TABLES]
-    query = " union ".join(f"select run_id from {t} where origin_run_id = $1" for t in tables)
-    with open_views(warehouse, tables) as connection:
-        for row in fetch(connection, query, run_id):
-            raise PtsError(
-                f"this run's events were already imported, as run {row['run_id'][:12]}; "
-                "use another --warehouse or --seed"
-            )
 
 
 def _manifest(

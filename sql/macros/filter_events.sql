@@ -7,17 +7,7 @@ create or replace macro filter_events(
     run := null,
     method := null
 ) as table
-with chosen as (
-    select
-        case
-            when run is null then null
-            when count(*) = 1 then any_value(run_id)
-            else error(count(*) || ' runs match ' || run || '; the runs view lists their ids')
-        end as run_id
-    from runs
-    where if(run = 'latest', run_number = (select count(*) from runs), starts_with(run_id, run))
-),
-emitted as (
+with emitted as (
     select event_id, prob_delta from pivotal_tokens
     union all
     select event_id, prob_delta from thought_anchors
@@ -29,7 +19,7 @@ latents as (
         readout_cosine
     from latent_metatokens
     where
-        (run is null or run_id = (select run_id from chosen))
+        (run is null or run_id = run_id_of(run))
         and (method is null or readout_method = method)
 ),
 scales as (
@@ -55,5 +45,5 @@ passing as (
 select *
 from events
 where
-    (run is null or run_id = (select run_id from chosen))
+    (run is null or run_id = run_id_of(run))
     and (granularity = 'loop' or event_id in (select event_id from passing));

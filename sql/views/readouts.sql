@@ -15,6 +15,7 @@ select
     readout.seed,
     readout.task_depth,
     readout.settled_from_loop,
+    readout.initial_state,
     readout.loop_index,
     readout.prediction,
     readout.final_target,
@@ -32,6 +33,17 @@ select
     readout.state_norm,
     readout.update_norm,
     readout.state_cosine,
-    readout.metadata
+    readout.stopped,
+    readout.latency_seconds,
+    readout.valid_answer,
+    readout.truncated,
+    readout.metadata,
+    -- The names of LoopFormer's project plan. Each is about the final target, or says otherwise.
+    readout.prediction as current_prediction,
+    readout.intermediate_target as correct_target_for_this_loop,
+    readout.final_target as nominal_final_state,
+    readout.final_target as final_answer,
+    readout.final_margin as margin,
+    readout.final_correct as is_correct
 from stored.readout as readout
 left join runs on runs.run_id = readout.run_id;

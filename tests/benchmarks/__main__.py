@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-BENCHMARKS = ("importing", "sampler")
+BENCHMARKS = ("importing", "loop_views", "sampler")
 
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
 missed = []

@@ -68,7 +68,7 @@ def test_every_export_loads_in_datasets_with_stable_types(cli, searched):
         assert "null" not in str(as_parquet.features)
         for name in {"prob_delta", "query", "label", "pivot_token", "chosen"} & {*as_json.features}:
             assert list(as_json[name]) == pytest.approx(list(as_parquet[name]))
-    assert "0 added" in cli("import", "causal_events.parquet").out
+    assert cli("import", "causal_events.parquet", "steering.jsonl").out.count(": 0 added") == 2
     assert "0 rejected" in cli("import", "pivotal_tokens.jsonl", "--warehouse", "other").out
 
 
@@ -90,6 +90,17 @@ def test_each_threshold_judges_its_own_scale(export):
     kept = export("causal_events", "--input-path", "e.jsonl", "--min-score", 0.5)
     assert [record["label"] for record in kept] == [" Wait", "unmeasured", "loud"]
     assert len(export("metatokens", "--input-path", "e.jsonl", "--min-prob-delta", 1)) == 2
+
+
+def test_vectors_of_one_pivot_from_two_layers_both_survive(export):
+    rows = [legacy_token(steering_vector=[float(n)], steering_layer=n) for n in (19, 23)]
+    pts.EventStorage(write_jsonl("saved.jsonl", rows)).save()
+    for name in ("saved.jsonl", write_jsonl("e.jsonl", rows)):
+        found = export("steering", "--input-path", name)
+        assert [(r["steering_layer"], r["steering_vector"]) for r in found] == [
+            (19, [19]),
+            (23, [23]),
+        ]
 
 
 def test_the_legacy_shapes_come_back(export):

@@ -10,7 +10,15 @@ from hypothesis import strategies as st
 
 import pts
 from pts.ingest import json_file
-from tests.samples import json_values, jsonl, latent, legacy_anchor, legacy_token, write_jsonl
+from tests.samples import (
+    json_values,
+    jsonl,
+    latent,
+    legacy_anchor,
+    legacy_token,
+    read_jsonl,
+    write_jsonl,
+)
 
 M, Q, C = "Qwen/Qwen3-0.6B", "What is 17 * 24?", "Let me compute 17 * 24."
 RECORDS = [
@@ -171,6 +179,19 @@ def test_loading_leaves_the_file_alone_and_saving_keeps_its_bad_lines(caplog):
     assert "line 2" in caplog.text
     storage.save()
     assert json.loads(Path("e.jsonl.rejects.jsonl").read_text())["raw"] == '{"pivot_token": "cut'
+
+
+def test_a_second_save_keeps_the_first_ones_rejects():
+    write_jsonl("e.jsonl", [legacy_token()])
+    for line in ('{"cut A', '{"cut B'):
+        Path("e.jsonl").write_text(Path("e.jsonl").read_text() + line)
+        pts.EventStorage("e.jsonl").save()
+    assert [r["raw"] for r in read_jsonl("e.jsonl.rejects.jsonl")] == ['{"cut A', '{"cut B']
+
+
+def test_a_steering_row_keeps_its_id_and_kind():
+    event = pts.from_any_record(legacy_token("So.", event_id="own", event_type="thought_anchor"))
+    assert (event.event_id, event.granularity) == ("own", "sentence")
 
 
 def test_the_reading_example_follows_links_and_tolerates_absent_ones():

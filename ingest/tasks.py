@@ -1,0 +1,106 @@
+"""Tasks for looped models: pointer tasks, or the user's own."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, Self
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from pts.errors import PtsError, brief
+from pts.ingest.csv_file import column_name
+from pts.ingest.pointer import SYMBOLS, TERMINAL_VARIANT, Pointer, terminal_record
+from pts.ingest.sources import read_source
+from pts.schema.events import Loop
+from pts.schema.values import Seed, describe
+
+Record = dict[str, Any]
+
+
+class Task(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    example_id: str
+    prompt: str = Field(min_length=1)
+    answers: tuple[str, ...] = Field(
+        min_length=2, validation_alias=AliasChoices("answers", "allowed_answers")
+    )
+    """What the model may answer. A tie goes to the earliest."""
+    final_target: str
+    step_targets: tuple[str, ...] = ()
+    task_depth: Loop
+    settled_from_loop: Loop | None = None
+    split: str | None = None
+    family: str | None = None
+    seed: Seed | None = None
+    initial_state: str | None = None
+
+    @model_validator(mode="after")
+    def _check_targets(self) -> Self:
+        if len(set(self.answers)) < len(self.answers):
+            raise ValueError("its answers repeat")
+        for target in {self.final_target, *self.step_targets} - set(self.answers):
+            raise ValueError(f"its target {brief(target)} is not among its answers")
+        steps = self.step_targets
+        if steps and (len(steps), steps[-1]) != (self.task_depth, self.final_target):
+            raise ValueError("its step_targets must number task_depth, and end on final_target")
+        if set(steps[(self.settled_from_loop or len(steps) + 1) - 1 :]) - {self.final_target}:
+            raise ValueError("its step_targets still change after settled_from_loop")
+        return self
+
+
+def read_task_records(source: str, change: Callable[[Record], Iterable[Any]]) -> Iterator[Any]:
+    """Stream `change` of each record, naming the line of any that it refuses."""
+    for index, entry in enumerate(read_source(source)):
+        try:
+            if not isinstance(entry.value, dict):
+                raise PtsError(entry.problem or "it is not an object with named fields")
+            record = {column_name(k): v for k, v in entry.value.items() if v is not None}
+            yield from change({"example_id": str(index)} | record)
+        except PtsError as error:
+            raise PtsError(f"{source}, line {entry.line}: {error}") from error
+
+
+def read_tasks(source: str, *, terminal: bool = False, limit: int | None = None) -> list[Task]:
+    stream = read_task_records(source, lambda record: [as_task(record, terminal=terminal)])
+    tasks = list(islice(stream, limit))
+    if not tasks:
+        raise PtsError(f"{source} has no tasks: it is empty")
+    seen: set[str] = set()
+    for task in tasks:
+        if task.example_id in seen:
+            raise PtsError(f"{source} has two tasks with the example_id {brief(task.example_id)}")
+        seen.add(task.example_id)
+    return tasks
+
+
+def as_task(record: Mapping[str, Any], *, terminal: bool = False) -> Task:
+    if "mapping" in record:
+        fields = _pointer_fields(record, terminal)
+    elif terminal:
+        raise PtsError("--terminal is for pointer tasks; give your own a settled_from_loop")
+    elif isinstance(steps := record.get("step_targets"), list) and steps:
+        fields = {"task_depth": len(steps), "final_target": steps[-1]} | dict(record)
+    else:  # one fixed answer, which is right from the first loop
+        fields = {"task_depth": 1, "settled_from_loop": 1} | dict(record)
+    try:
+        return Task.model_validate(fields)
+    except ValidationError as error:
+        raise PtsError(describe(error)) from error
+
+
+def _pointer_fields(record: Mapping[str, Any], terminal: bool) -> Record:
+    pointer = Pointer.parse(str(record.get("prompt")))
+    for key, value in pointer.fields().items():
+        if key in record and record[key] not in (value, str(value)):
+            raise PtsError(f"its {key} does not agree with its prompt")
+    if record.get("task_variant") == TERMINAL_VARIANT:
+        terminal = True
+        if pointer.absorbing() != pointer:
+            raise PtsError(f"it is marked {TERMINAL_VARIANT}, but its final state is not absorbing")
+    fields = dict(record) | (terminal_record(record) if terminal else pointer.fields())
+    return fields | {
+        "answers": SYMBOLS,
+        "final_target": fields["final_state"],
+        "step_targets": fields["intermediate_states"],
+        "settled_from_loop": pointer.steps if terminal else None,
+    }

@@ -1,0 +1,1 @@
+"""Looped models: their protocol, adapters, training and sweeps."""

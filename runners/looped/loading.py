@@ -1,0 +1,84 @@
+"""Turns `--model` into a looped model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from transformers import AutoConfig
+
+from pts.errors import PtsError
+from pts.runners.looped import loopformer, tiny
+from pts.runners.looped.language_models import (
+    NATIVE_LOOP_COUNTS,
+    Huginn,
+    NativeLoops,
+    Ouro,
+    SplitModel,
+)
+from pts.runners.looped.protocol import LoopedModel
+from pts.runners.looped.settings import LoopModelChoice
+from pts.runners.models.loading import load_model, loading, resolve_device, resolve_dtype
+from pts.runners.user_code import load_function
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: LoopedModel
+    name: str
+    device: str | None = None
+    dtype: str | None = None
+    source_hash: str = ""
+
+
+def load_looped(choice: LoopModelChoice, *, loops: int, seed: int) -> Loaded:
+    folder = Path(choice.model)
+    is_tiny, is_lora = ((folder / kind.CONFIG_FILE).exists() for kind in (tiny, loopformer))
+    is_users = ":" in choice.model and not folder.exists()
+    if (is_tiny or is_lora or is_users) and (choice.loop_layers or choice.mode):
+        raise PtsError(f"{choice.model} fixes its own loop, so drop --loop-layers and --mode")
+    if is_users:
+        return _users_model(choice.model)
+    device = resolve_device(choice.device)
+    dtype = resolve_dtype(choice.dtype, device)
+    model: LoopedModel
+    if is_tiny:
+        model = tiny.TinyCheckpoint(folder, device, dtype)
+    elif is_lora:
+        model = loopformer.load_loopformer(folder, choice)
+    else:
+        model = _from_transformers(choice, loops, seed)
+    return Loaded(model, choice.model, str(device), str(dtype).removeprefix("torch."))
+
+
+def _users_model(spec: str) -> Loaded:
+    build, name, source_hash = load_function(spec, "model")
+    model = build()
+    if not callable(getattr(model, "loops", None)) or not getattr(model, "revision", None):
+        raise PtsError(f"{spec} must return an object with a loops() method and a revision")
+    return Loaded(model, name, source_hash=source_hash)
+
+
+def _from_transformers(choice: LoopModelChoice, loops: int, seed: int) -> LoopedModel:
+    source = {"revision": choice.revision, "trust_remote_code": choice.trust_remote_code}
+    with loading(choice.model):
+        kind = AutoConfig.from_pretrained(choice.model, **source).get_text_config().model_type
+    loops_itself = kind in (*NATIVE_LOOP_COUNTS, "ouro") or kind.startswith("huginn")
+    if loops_itself and (choice.loop_layers or choice.mode):
+        raise PtsError(f"a {kind} model fixes its own loop, so drop --loop-layers and --mode")
+    if not loops_itself and choice.loop_layers is None:
+        raise PtsError(
+            f"{choice.model} does not loop by itself; name the blocks to repeat with "
+            "--loop-layers START END, or score it as it is with `pts loop baseline`"
+        )
+    model = load_model(
+        choice.model,
+        revision=choice.revision,
+        device=choice.device,
+        dtype=choice.dtype,
+        trust_remote_code=choice.trust_remote_code,
+        overrides={"total_ut_steps": loops} if kind == "ouro" else {},
+    )
+    if choice.loop_layers is not None:
+        return SplitModel(model, *choice.loop_layers, fixed_prompt=choice.mode == "fixed_prompt")
+    if kind in NATIVE_LOOP_COUNTS:
+        return NativeLoops(model)
+    return Ouro(model) if kind == "ouro" else Huginn(model, seed)

@@ -1,0 +1,54 @@
+-- One row per example of every full sweep: where a policy would have stopped. All but stop_head
+-- wait for the task's depth. Only oracle reads labels: it stops where the answer is right for the
+-- next k loops or, without k, to the end. An example that lacks what the policy reads, or has a
+-- missing loop, is left out.
+create or replace macro replay_stops(rule, threshold := null, k := null) as table
+with sweeps as (
+    select
+        *,
+        max(loop_index) over example as budget
+    from readouts
+    where stopped is null and valid_answer is null
+    window example as (partition by run_id, model_id, condition, split, family, example_id)
+    qualify count(*) over example = budget and case rule
+        when 'margin' then count(predicted_margin) over example = budget
+        when 'entropy' then count(answer_entropy) over example = budget
+        when 'stop_head' then count(stop_probability) over example = budget
+        else true
+    end
+),
+signals as (
+    select
+        *,
+        rule as policy,
+        list(prediction) over (
+            example rows between coalesce(k, 2) - 1 preceding and current row
+        ) as recent,
+        min(loop_index) filter (not final_correct) over (
+            example rows between current row and unbounded following
+        ) as next_wrong_loop
+    from sweeps
+    window example as (
+        partition by run_id, model_id, condition, split, family, example_id
+        order by loop_index
+    )
+),
+replayed as (
+    select
+        *,
+        case
+            when rule in ('margin', 'entropy', 'stop_head') and threshold is null
+                then error('this policy needs threshold := ')
+            when rule = 'stop_head' then reaches(stop_probability, threshold)
+            when loop_index < task_depth then false
+            when rule = 'requested_depth' then true
+            when rule = 'stability' then len(recent) = coalesce(k, 2) and list_unique(recent) = 1
+            when rule = 'margin' then reaches(predicted_margin, threshold)
+            when rule = 'entropy' then reaches(threshold, answer_entropy)
+            when rule = 'oracle'
+                then coalesce(next_wrong_loop, budget + 1) >= coalesce(loop_index + k, budget + 1)
+            else error('choose requested_depth, oracle, stability, margin, entropy or stop_head')
+        end as fires
+    from signals
+)
+select * from stops_at('replayed');

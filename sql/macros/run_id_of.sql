@@ -1,0 +1,11 @@
+-- The id of the run that a unique prefix or 'latest' names. No match, or several, is an error.
+create or replace macro run_id_of(name) as (
+    select
+        case
+            when name is null then null
+            when count(*) = 1 then any_value(run_id)
+            else error(count(*) || ' runs match ' || name || '; the runs view lists their ids')
+        end
+    from runs
+    where if(name = 'latest', run_number = (select count(*) from runs), starts_with(run_id, name))
+);

@@ -1,0 +1,66 @@
+-- One row per run, model, condition and number of extra loops, for examples whose right answer
+-- settles. It is also split by depth, family or split where asked; otherwise those columns are
+-- null. Survival starts at the first correct loop once it has, is not restored by recovery, and is
+-- censored at the first loop that is missing. It is a share of those observed, not adjusted for
+-- censoring.
+create or replace macro survival_by(by_depth := false, by_family := false, by_split := false) as table
+with examples as (
+    select
+        run_id,
+        model_id,
+        condition,
+        split,
+        family,
+        example_id,
+        task_depth,
+        max(loop_index) as last_loop,
+        list(loop_index) filter (loop_index >= settled_from_loop) as seen,
+        list(loop_index) filter (loop_index >= settled_from_loop and final_correct) as correct
+    from stored.readout
+    where settled_from_loop is not null
+    group by all
+),
+spans as (
+    select
+        run_id,
+        model_id,
+        condition,
+        if(by_depth, task_depth, null) as task_depth,
+        if(by_family, family, null) as family,
+        if(by_split, split, null) as split,
+        run_length(seen, list_min(correct)) as seen_for,
+        run_length(correct, list_min(correct)) as correct_for,
+        max(last_loop) as last_loop,
+        count(*) as examples
+    from examples
+    group by all
+),
+horizons as (
+    select
+        *,
+        max(last_loop) over (partition by run_id, model_id, condition) as horizon
+    from spans
+),
+offsets as (
+    select
+        *,
+        unnest(range(horizon)) as extra_loops
+    from horizons
+),
+counts as (
+    select
+        * exclude (seen_for, correct_for, last_loop, horizon, examples),
+        sum(if(correct_for > 0, examples, 0))::bigint as solved,
+        sum(if(correct_for = 0, examples, 0))::bigint as never_solved,
+        sum(if(seen_for > extra_loops, examples, 0))::bigint as observed,
+        sum(if(correct_for > extra_loops, examples, 0))::bigint as continuously_correct
+    from offsets
+    group by all
+)
+select
+    counts.*,
+    counts.solved - counts.observed as censored,
+    counts.continuously_correct / nullif(counts.observed, 0) as survival,
+    runs.status as run_status
+from counts
+left join runs on runs.run_id = counts.run_id;

@@ -1,0 +1,81 @@
+"""The looped views at 10M readouts, against a bare DuckDB group-by on the same files."""
+
+import sys
+import tempfile
+import time
+
+from tests.benchmarks.importing import run
+
+EXAMPLES, LOOPS, PER_COMMIT = 312_500, 32, 625
+BARE = """
+    select task_depth, loop_index, count(*), avg(final_correct::integer),
+        avg(intermediate_correct::integer)
+    from read_parquet('{folder}/events/readout/*/*.parquet') group by all
+"""
+LIMITS = {"accuracy_heatmap": 3, "repair_damage": 25, "survival": 25}
+
+
+def build(folder):
+    """Store readouts in segments of 20,000, as a sweep does."""
+    import duckdb
+
+    from pts.schema.records import Manifest
+    from pts.schema.rows import arrow_schema
+    from pts.schema.tables import TABLES
+    from pts.store.catalog import scan
+    from pts.store.run_writer import RunWriter
+    from pts.store.warehouse import Warehouse
+    from pts.store.writer import Writer
+
+    writer, run_id = Writer(Warehouse(folder)), "0" * 32
+    with RunWriter(writer, Manifest(run_id=run_id, kind="sweep")):
+        for unit, start in enumerate(range(0, EXAMPLES, PER_COMMIT)):
+            rows = duckdb.sql(f"""
+                {scan(TABLES["readout"], [])} union all by name
+                select
+                    'readout_evt_' || md5(i::varchar) as event_id, 'readout' as event_type,
+                    '{run_id}' as run_id, i as sequence, 'tiny' as model_id, 'test' as split,
+                    'pointer' as family, '{{}}' as metadata,
+                    printf('test-%06d-%016x', i // {LOOPS}, hash(i // {LOOPS})) as example_id,
+                    1 + i // {LOOPS} % 8 as task_depth, task_depth as settled_from_loop,
+                    1 + i % {LOOPS} as loop_index, hash(i) % 10 < 8 as final_correct,
+                    hash(i) % 1000 / 100 as final_margin,
+                    if(loop_index <= task_depth, final_correct, null) as intermediate_correct,
+                    if(loop_index <= task_depth, hash(i) / 1e19, null) as intermediate_loss
+                from range({start * LOOPS}, {(start + PER_COMMIT) * LOOPS}) as numbers (i)
+            """)
+            table = rows.to_arrow_table().cast(arrow_schema("readout"))
+            writer.append_tables(run_id, {"readout": table}, units=(unit, unit))
+
+
+def time_query(folder, name):
+    import duckdb
+
+    import pts
+
+    connection = duckdb.connect() if name == "bare" else pts.connect(folder)
+    query, seconds = BARE.format(folder=folder) if name == "bare" else f"from {name}", []
+    for _ in range(3):
+        started = time.perf_counter()
+        assert connection.execute(query).fetchall()
+        seconds.append(time.perf_counter() - started)
+    print(sorted(seconds)[1])
+
+
+def measure():
+    targets = {}
+    with tempfile.TemporaryDirectory() as folder:
+        build(folder)
+        base = float(run("-m", __name__, folder, "bare")[0])
+        print(f"{EXAMPLES * LOOPS:,} readouts; medians of three\nbare group-by: {base:.2f} s")
+        for name, limit in LIMITS.items():
+            output, _, peak = run("-m", __name__, folder, name)
+            print(f"{name}: {float(output):.2f} s, {float(output) / base:.1f}x, peak {peak:.0f} MB")
+            targets[f"{name} within {limit}x and 1.5 GB"] = (
+                float(output) <= limit * base and peak < 1500
+            )
+    return targets
+
+
+if __name__ == "__main__":
+    time_query(*sys.argv[1:])
