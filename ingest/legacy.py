@@ -133,7 +133,7 @@ def _token(record: dict[str, Any]) -> CausalReasoningEvent:
     metadata |= {"pivot_context": context, "pivot_token": label}
     metadata["migrated_from"] = "v1_pivotal_token"
     # A steering row names its event, and puts a sentence under pivot_token too.
-    own = {
+    own: dict[str, Any] = {
         key: metadata.pop(key) for key in ("event_id", "event_type", "category") if key in metadata
     }
     if own.get("event_type") == EVENT_SENTENCE:

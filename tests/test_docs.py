@@ -19,6 +19,9 @@ def test_generated_files_are_current(path):
 
 def test_the_examples_run(cli, markov_flags):
     cli("run", *markov_flags, "--granularity", "all")
+    cli("loop", "train", "--output", "tiny", "--steps", 1)
+    cli("tasks", "pointer", "--seed", 1, "--output", ".", "--train-rows", 1, "--test-rows", 8)
+    cli("loop", "sweep", "--model", "tiny", "--tasks", "test.jsonl", "--terminal")
     queries = re.findall(r"```sql\n(.*?)```", TEXT, re.DOTALL)
     programs = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
     assert queries and programs

@@ -25,7 +25,8 @@ _TABLES = {
     "Once the answer has settled, over all loops": """
         select condition, sum(wrong_to_right) as repairs, sum(wrong_denominator) as of_wrong,
             sum(right_to_wrong) as damages, sum(right_denominator) as of_right
-        from repair_damage where run_id = $1 and scope = 'post_nominal' group by all order by all""",
+        from repair_damage where run_id = $1 and scope = 'post_nominal'
+        group by all order by all""",
     "What the next loop did, at a few loops": f"""
         select condition, loop_index, examples, wrong_to_right as repairs, repair_rate,
             right_to_wrong as damages, damage_rate, net_gain

@@ -3,23 +3,28 @@
 -- post_nominal holds only those whose right answer has settled by t; all_loops_observational holds
 -- all.
 create or replace macro repair_damage_by(by_depth := false, by_family := false, by_split := false) as table
-with steps as (
+-- A short list per example takes a third of the memory of a window over every readout.
+with examples as (
     select
         run_id,
         model_id,
         condition,
-        task_depth,
-        family,
         split,
-        loop_index,
-        coalesce(loop_index >= settled_from_loop, false) as is_settled,
-        final_correct as was_right,
-        -- The next readout, as twice its loop plus its correctness: one value to carry, not two.
-        lead(2 * loop_index + final_correct::integer) over (
-            partition by run_id, model_id, condition, split, family, example_id
-            order by loop_index
-        ) as following
+        family,
+        example_id,
+        task_depth,
+        settled_from_loop,
+        -- Each readout as twice its loop, plus one if it is right.
+        list_sort(list(2 * loop_index::bigint + final_correct::integer)) as codes
     from stored.readout
+    group by all
+),
+steps as (
+    select
+        * exclude (example_id, codes),
+        unnest(codes) as code,
+        unnest(codes[2:]) as next_code
+    from examples
 ),
 cells as (
     select
@@ -29,13 +34,13 @@ cells as (
         if(by_depth, task_depth, null) as task_depth,
         if(by_family, family, null) as family,
         if(by_split, split, null) as split,
-        loop_index,
-        is_settled,
-        was_right,
-        following % 2 = 1 as is_right,
+        (code // 2)::integer as loop_index,
+        coalesce(code // 2 >= settled_from_loop, false) as is_settled,
+        code % 2 = 1 as was_right,
+        next_code % 2 = 1 as is_right,
         count(*) as examples
     from steps
-    where following // 2 = loop_index + 1
+    where next_code // 2 = code // 2 + 1
     group by all
 ),
 counts as (

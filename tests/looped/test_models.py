@@ -134,7 +134,7 @@ def test_real_stopping_equals_its_replay(cli, sql, tasks, tiny, policy, threshol
         ).code
         == 0
     )
-    columns = "select example_id, executed_loops, correct, exact_stop, early_stop, late_stop, cap_fallback"
+    columns = "select example_id, executed_loops, correct, columns('_stop$'), cap_fallback"
     real = sql(f"{columns} from stop_decisions where latency_seconds > 0 order by all")
     assert len(real) == 40
     assert real == sql(

@@ -59,7 +59,8 @@ def test_repair_and_damage_equal_a_reference_on_every_pattern(patterns, sql):
         )
         assert row["net_gain"] == pytest.approx(row["accuracy_at_next"] - row["accuracy_at_t"])
     stored = sql(
-        "select task_depth, loop_index, transition_type, count(*) n from transitions where post_nominal group by all"
+        "select task_depth, loop_index, transition_type, count(*) n "
+        "from transitions where post_nominal group by all"
     )
     assert {
         (r["task_depth"], "post_nominal", r["loop_index"], r["transition_type"]): r["n"]
@@ -135,7 +136,8 @@ def test_a_continuing_task_has_observations_only(story, sql):
     assert values(sql("select distinct scope from repair_damage")) == [("all_loops_observational",)]
     assert sql("from survival") == sql("from transitions where post_nominal") == []
     assert sql(
-        "select repair_rate from repair_damage_by(by_family := true) where family = 'm' and loop_index = 4"
+        "select repair_rate from repair_damage_by(by_family := true) "
+        "where family = 'm' and loop_index = 4"
     ) == [{"repair_rate": None}]
 
 
@@ -200,7 +202,8 @@ def test_paired_runs_must_have_the_same_data(story, sql, cli):
 
     story()
     first = sql("from runs")[0]["run_id"]
-    query = f"select prediction_flips, correct_prefix_change from compare_sweeps('{first}', 'latest') order by example_id"
+    query = "select prediction_flips, correct_prefix_change "
+    query += f"from compare_sweeps('{first}', 'latest') order by example_id"
     story(edit=changed(3, "C"))
     assert values(sql(query)) == [(0, 0), (1, -2)]
     for edit in (changed(4, "Z"), changed(3, "A", last=-1)):
@@ -306,7 +309,8 @@ def test_a_sweeps_matrix_and_summary_equal_the_published_ones(cli, sql, outside_
         depth = str(row["task_depth"])
         assert row["steps_beyond_training"] == row["task_depth"] - 4
         pairs.append((row, summary["by_depth"][depth] | summary["diagnostics"]["by_depth"][depth]))
-    query = "select loop_index, intermediate_examples count, intermediate_loss loss, intermediate_accuracy accuracy"
+    query = "select loop_index, intermediate_examples count, intermediate_loss loss, "
+    query += "intermediate_accuracy accuracy"
     pairs += [
         (r, summary["per_loop"][str(r["loop_index"])])
         for r in sql(f"{query} from accuracy_by_loop where count > 0")
