@@ -3,6 +3,7 @@
 Commands import the library when they run, so that `pts --help` and `pts sql` start quickly.
 """
 
+import io
 import logging
 import signal
 import sys
@@ -62,6 +63,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     # A scheduler's SIGTERM then commits what is buffered, as Ctrl-C does.
     is_main = threading.current_thread() is threading.main_thread()
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's text must print in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     level = LOG.level
     try:
         app(join_repeated_values(sys.argv[1:] if argv is None else argv), prog_name="pts")

@@ -7,7 +7,6 @@ from pts.errors import PtsError
 from pts.ingest.pointer import Pointer
 from pts.ingest.tasks import Task
 from pts.runners.looped.sweep import run_over_tasks, task_fields, task_manifest
-from pts.runners.models.loading import load_model
 from pts.runners.observer import Observer
 from pts.runners.sampling.types import Prefix
 from pts.runners.search.engine import Engine
@@ -53,14 +52,8 @@ def baseline(
 ) -> str:
     """Append one readout per task. A reply that is not exactly an allowed answer is wrong."""
     questions = {task.example_id: _question(task, template) for task in tasks}
-    model = load_model(
-        settings.model,
-        revision=settings.revision,
-        device=settings.device,
-        dtype=settings.dtype,
-        trust_remote_code=settings.trust_remote_code,
-    )
-    engine = Engine(model, settings, on_tokens=observer.count_tokens)
+    engine = Engine.load(settings, on_tokens=observer.count_tokens)
+    model = engine.model
     prompts = {name: engine.prompt(question) for name, question in questions.items()}
     identity = engine.identity()
     used = ("prompt_format", "chat_template", "max_new_tokens", "temperature")

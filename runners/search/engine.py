@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 from pts.errors import PtsError
 from pts.ingest.questions import Question
 from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.lens.probe import Probe
-from pts.runners.models.loading import LanguageModel
+from pts.runners.models.loading import LanguageModel, load_model
 from pts.runners.models.sentence_encoder import SentenceEncoder
 from pts.runners.models.text import decode, decode_with_offsets, encode_prompt
 from pts.runners.sampling.local import LocalSampler, automatic_batch_size
@@ -52,6 +52,17 @@ class Engine:
         replaces = "sentence" in settings.scales and settings.intervention == "replace_sentence"
         self.encoder = SentenceEncoder() if replaces else None
         self._on_tokens = on_tokens
+
+    @classmethod
+    def load(cls, settings: RunSettings, *, on_tokens: Callable[[int], None]) -> Self:
+        model = load_model(
+            settings.model,
+            revision=settings.revision,
+            device=settings.device,
+            dtype=settings.dtype,
+            trust_remote_code=settings.trust_remote_code,
+        )
+        return cls(model, settings, on_tokens=on_tokens)
 
     @cached_property
     def sampler(self) -> LocalSampler:

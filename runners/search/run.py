@@ -9,7 +9,7 @@ from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet, read_questions
 from pts.runners.grading.choose import Grading, choose_graders
 from pts.runners.grading.types import Grader, UnsuitableQuestionError
-from pts.runners.models.loading import current_threads, load_model, using_threads
+from pts.runners.models.loading import current_threads, using_threads
 from pts.runners.observer import Observer
 from pts.runners.search.engine import Engine
 from pts.runners.search.rollouts import STORED_COLUMNS
@@ -40,14 +40,7 @@ def run_search(
     )
     grading = choose_graders(settings.oracle, dataset, required=settings.measures_success)
     observer.note("\n".join([_describe_data(dataset, grading), *dataset.notes]))
-    model = load_model(
-        settings.model,
-        revision=settings.revision,
-        device=settings.device,
-        dtype=settings.dtype,
-        trust_remote_code=settings.trust_remote_code,
-    )
-    engine = Engine(model, settings, on_tokens=observer.count_tokens)
+    engine = Engine.load(settings, on_tokens=observer.count_tokens)
     run_id = digest(
         engine.identity(),
         dataset.data_hash,
