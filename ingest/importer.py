@@ -109,7 +109,9 @@ def _import(source: str, writer: Writer, options: ImportOptions) -> Imported:
                 for reject in result.tally.first_rejects if options.strict else ():
                     raise PtsError(f"{reject.file}, line {reject.line}: {reject.reason}")
                 options.on_batch(source, result.tally)
-            result.shortfall = run.shortfall = looped.why_unfinished() if looped else None
+            result.shortfall = run.shortfall = (
+                looped.why_unfinished(result.tally.rejected) if looped else None
+            )
     except PtsError as error:
         if options.strict:
             raise PtsError(f"{error}\nWith --strict, nothing was stored") from error

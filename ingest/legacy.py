@@ -213,6 +213,8 @@ def _what_it_looks_like(fields: Mapping[str, Any]) -> str:
     keys = {str(key).lower() for key in fields}
     if {"chosen", "rejected"} <= keys:
         return "it is a DPO pair, which holds no event; import the file that it was exported from"
+    if "prompt" in keys and keys & {"mapping", "answers"}:
+        return "it is a task, not a result; run it with `pts loop sweep --tasks`"
     if keys & {"question", "problem", "instruction"}:
         return "it is a question, not a result; search it with `pts run --dataset`"
     return (

@@ -40,9 +40,15 @@ _NUMBERS = {
     *("final_margin", "predicted_margin", "answer_entropy", "stop_probability", "state_norm"),
     *("update_norm", "state_cosine"),
 }
-_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_TRUTH = dict.fromkeys(("true", "1", "yes", "wahr", "vrai", "verdadero"), True) | dict.fromkeys(
+    ("false", "0", "no", "falsch", "faux", "falso"), False
+)
 
 Record = dict[str, Any]
+
+
+class _CountsFromZeroError(PtsError):
+    """Every other row would then be off by one, so this fails the whole file."""
 
 
 def result_files(root: Path) -> list[Path]:
@@ -73,20 +79,25 @@ class LoopResults:
         name = self.summary.get("checkpoint") or (model if isinstance(model, str) else None)
         self.model_id = str(name or self._config.get("base_model") or "unknown")
         self._rows = 0
+        self._tasks: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
     def settings(self) -> Record:
         """Return what the views read of a run, and the summary whole."""
         keys = ("loops", "stop_policy", "stop_threshold", "data_sha256")
-        return {key: self.summary.get(key) for key in keys} | {
+        decision = next(iter(self._decisions.values()), {})
+        decided = {"loops": decision.get("budget"), "stop_policy": decision.get("policy")}
+        return {key: self.summary.get(key, decided.get(key)) for key in keys} | {
             "terminal": self.is_terminal,
             "train_max_depth": self._config.get("train_max_depth"),
             "summary": self.summary,
         }
 
-    def why_unfinished(self) -> str | None:
+    def why_unfinished(self, rejected: int) -> str | None:
         """Say, once the rows are read, why they are not a whole run."""
         if self.summary and self.summary.get("status") != "complete":
             return f"its summary has the status {brief(self.summary.get('status'))}"
+        if rejected:
+            return f"{rejected} of its rows could not be used"
         expected = self.summary.get("executed_example_loops")
         if (
             self.path.name == RESULT_FILES[0]
@@ -104,6 +115,8 @@ class LoopResults:
         for entry in self._csv:
             try:
                 event = self._readout(run_id, entry)
+            except _CountsFromZeroError:
+                raise
             except PtsError as error:
                 yield Arrival(file, entry, None, str(error))
                 continue
@@ -141,6 +154,11 @@ class LoopResults:
         for name in ("example_id", "task_depth", "loop_index", "prediction", "final_target"):
             if fields[name] is None:
                 raise PtsError(f"its {name} is empty")
+        if fields["loop_index"] == 0:
+            raise _CountsFromZeroError(f"{self.path}, line {entry.line}: loops count from 1, not 0")
+        task = (fields["task_depth"], fields["final_target"])
+        if self._tasks.setdefault((fields.get("condition"), fields["example_id"]), task) != task:
+            raise PtsError("its task_depth or final_target differs from its example's first row")
         fields["seed"] = _seed(fields.get("seed"), fields["example_id"])
         _check_correctness(fields)
         if fields.get("stopped"):

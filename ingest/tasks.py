@@ -1,6 +1,7 @@
 """Tasks for looped models: pointer tasks, or the user's own."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from itertools import islice
 from typing import Any, Self
 
@@ -14,6 +15,9 @@ from pts.schema.events import Loop
 from pts.schema.values import Seed, describe
 
 Record = dict[str, Any]
+
+_NULLABLE = "settled_from_loop"  # where null means "never", and not "the default"
+_OTHER_NAMES = {"depth": "task_depth", "targets": "step_targets", "steps": "task_depth"}
 
 
 class Task(BaseModel):
@@ -54,7 +58,9 @@ def read_task_records(source: str, change: Callable[[Record], Iterable[Any]]) ->
         try:
             if not isinstance(entry.value, dict):
                 raise PtsError(entry.problem or "it is not an object with named fields")
-            record = {column_name(k): v for k, v in entry.value.items() if v is not None}
+            record = {
+                column_name(k): v for k, v in entry.value.items() if v is not None or k == _NULLABLE
+            }
             yield from change({"example_id": str(index)} | record)
         except PtsError as error:
             raise PtsError(f"{source}, line {entry.line}: {error}") from error
@@ -78,6 +84,8 @@ def as_task(record: Mapping[str, Any], *, terminal: bool = False) -> Task:
         fields = _pointer_fields(record, terminal)
     elif terminal:
         raise PtsError("--terminal is for pointer tasks; give your own a settled_from_loop")
+    elif misspelt := _misspelt(record):
+        raise PtsError(f"it has the key {brief(misspelt[0])}; is that {misspelt[1]}?")
     elif isinstance(steps := record.get("step_targets"), list) and steps:
         fields = {"task_depth": len(steps), "final_target": steps[-1]} | dict(record)
     else:  # one fixed answer, which is right from the first loop
@@ -86,6 +94,19 @@ def as_task(record: Mapping[str, Any], *, terminal: bool = False) -> Task:
         return Task.model_validate(fields)
     except ValidationError as error:
         raise PtsError(describe(error)) from error
+
+
+def _misspelt(record: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Find a near miss of an optional key, whose default would change what counts as damage."""
+    absent = [
+        key for key in ("step_targets", "task_depth", "settled_from_loop") if key not in record
+    ]
+    for key in sorted(record.keys() - Task.model_fields.keys()):
+        if close := _OTHER_NAMES.get(key) or next(
+            iter(get_close_matches(key, absent, 1, 0.8)), None
+        ):
+            return (key, close) if close in absent else None
+    return None
 
 
 def _pointer_fields(record: Mapping[str, Any], terminal: bool) -> Record:

@@ -17,6 +17,8 @@ with counted as (
         avg(intermediate_correct::integer) as intermediate_accuracy,
         avg(intermediate_loss) as intermediate_loss
     from stored.readout
+    -- With one answer per example, each loop would hold other examples: that is no curve.
+    where by_depth or valid_answer is null
     group by all
 )
 select

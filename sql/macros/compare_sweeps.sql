@@ -1,12 +1,25 @@
--- One row per example (and pair of conditions) of two runs, such as two checkpoints or two precisions. Runs
--- whose examples, loops, prompts or targets differ are an error. Changes are the second run's
--- value minus the first's.
+-- One row per example of two runs, such as two checkpoints or two precisions. Where a run has
+-- several conditions, each pairs with its namesake. Runs whose examples, loops, prompts or targets
+-- differ are an error. A change is the second run's value minus the first's.
 create or replace macro compare_sweeps(first_run, second_run) as table
-with earlier as (
-    select * from readouts where run_id = run_id_of(first_run)
+with both_runs as (
+    select
+        *,
+        count(distinct coalesce(condition, '')) over (partition by run_id) as conditions
+    from readouts
+    where run_id in (run_id_of(first_run), run_id_of(second_run))
+),
+keyed as (
+    select
+        *,
+        if(max(conditions) over () > 1, coalesce(condition, ''), '') as pairing
+    from both_runs
+),
+earlier as (
+    select * from keyed where run_id = run_id_of(first_run)
 ),
 later as (
-    select * from readouts where run_id = run_id_of(second_run)
+    select * from keyed where run_id = run_id_of(second_run)
 ),
 matched as (
     select
@@ -23,7 +36,10 @@ matched as (
             and earlier.settled_from_loop is not distinct from later.settled_from_loop
             and coalesce(earlier.query = later.query, true) as agrees
     from earlier
-    full join later on later.example_id = earlier.example_id and later.loop_index = earlier.loop_index
+    full join later
+        on later.pairing = earlier.pairing
+        and later.example_id = earlier.example_id
+        and later.loop_index = earlier.loop_index
 ),
 sources as (
     select count(distinct settings ->> 'data_sha256') <= 1 as agree

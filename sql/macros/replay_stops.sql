@@ -2,7 +2,7 @@
 -- wait for the task's depth. Only oracle reads labels: it stops where the answer is right for the
 -- next k loops or, without k, to the end. An example that lacks what the policy reads, or has a
 -- missing loop, is left out.
-create or replace macro replay_stops(rule, threshold := null, k := null) as table
+create or replace macro replay_stops(policy, threshold := null, k := null) as table
 with sweeps as (
     select
         *,
@@ -10,7 +10,7 @@ with sweeps as (
     from readouts
     where stopped is null and valid_answer is null
     window example as (partition by run_id, model_id, condition, split, family, example_id)
-    qualify count(*) over example = budget and case rule
+    qualify count(*) over example = budget and case policy
         when 'margin' then count(predicted_margin) over example = budget
         when 'entropy' then count(answer_entropy) over example = budget
         when 'stop_head' then count(stop_probability) over example = budget
@@ -20,9 +20,8 @@ with sweeps as (
 signals as (
     select
         *,
-        rule as policy,
         list(prediction) over (
-            example rows between coalesce(k, 2) - 1 preceding and current row
+            example rows between greatest(coalesce(k, 2), 1) - 1 preceding and current row
         ) as recent,
         min(loop_index) filter (not final_correct) over (
             example rows between current row and unbounded following
@@ -37,18 +36,24 @@ replayed as (
     select
         *,
         case
-            when rule in ('margin', 'entropy', 'stop_head') and threshold is null
+            when k < if(policy = 'stability', 2, 1) then error('k is too small for this policy')
+            when k is not null and policy not in ('stability', 'oracle')
+                then error('this policy takes no k')
+            when threshold is not null and policy not in ('margin', 'entropy', 'stop_head')
+                then error('this policy takes no threshold')
+            when policy in ('margin', 'entropy', 'stop_head') and threshold is null
                 then error('this policy needs threshold := ')
-            when rule = 'stop_head' then reaches(stop_probability, threshold)
+            when policy = 'stop_head' then reaches(stop_probability, threshold)
             when loop_index < task_depth then false
-            when rule = 'requested_depth' then true
-            when rule = 'stability' then len(recent) = coalesce(k, 2) and list_unique(recent) = 1
-            when rule = 'margin' then reaches(predicted_margin, threshold)
-            when rule = 'entropy' then reaches(threshold, answer_entropy)
-            when rule = 'oracle'
+            when policy = 'requested_depth' then true
+            when policy = 'stability' then len(recent) = coalesce(k, 2) and list_unique(recent) = 1
+            when policy = 'margin' then reaches(predicted_margin, threshold)
+            when policy = 'entropy' then reaches(threshold, answer_entropy)
+            when policy = 'oracle'
                 then coalesce(next_wrong_loop, budget + 1) >= coalesce(loop_index + k, budget + 1)
             else error('choose requested_depth, oracle, stability, margin, entropy or stop_head')
-        end as fires
+        end as fires,
+        concat(policy, ' at ' || threshold, ' over ' || k) as policy
     from signals
 )
 select * from stops_at('replayed');

@@ -41,6 +41,6 @@ select
     fired and executed_loops = task_depth as exact_stop,
     fired and executed_loops < task_depth as early_stop,
     fired and executed_loops > task_depth as late_stop,
-    not fired as cap_fallback,
+    if(not fired and executed_loops < budget, null, not fired) as cap_fallback,
     exact_stop and correct as joint_success
 from decisions;

@@ -24,8 +24,13 @@ with examples as (
         min(loop_index) filter (final_correct) as first_final_correct_loop,
         min(loop_index) filter (final_correct and loop_index >= task_depth)
             as first_correct_at_or_after_depth,
-        bool_or(final_correct) filter (loop_index = task_depth or valid_answer is not null)
-            as nominal_final_correct,
+        -- An example that stopped short of its depth is judged where it stopped.
+        bool_or(final_correct) filter (
+            loop_index = task_depth
+            or (stopped and loop_index < task_depth)
+            or (latency_seconds is not null and loop_index < task_depth)
+            or valid_answer is not null
+        ) as nominal_final_correct,
         bool_or(final_correct and loop_index < task_depth) filter (valid_answer is null)
             as early_final_match,
         arg_max(final_correct, loop_index) as last_correct,

@@ -14,6 +14,7 @@ with history as (
         not coalesce(intermediate_correct, if(loop_index >= settled_from_loop, final_correct, null))
             as is_wrong
     from readouts
+    where valid_answer is null
     window example as (
         partition by run_id, model_id, condition, split, family, example_id
         order by loop_index
@@ -36,7 +37,7 @@ select
     list_max(map_values(histogram(prediction))) / count(*) as top_answer_share,
     avg(answer_entropy) as mean_entropy,
     avg(predicted_margin) as mean_predicted_margin,
-    count(margin_gain) filter (is_wrong and prediction = last_answer) as repeated_errors,
+    count(*) filter (is_wrong and prediction = last_answer) as repeated_errors,
     avg(margin_gain) filter (is_wrong and prediction = last_answer) as mean_sharpening,
     avg(state_norm) as mean_state_norm,
     avg(update_norm) as mean_update_norm,

@@ -82,7 +82,9 @@ def test_a_dry_run_or_a_bad_depth_writes_nothing(cli):
 def test_a_users_own_tasks():
     fixed = {"prompt": "p", "answers": ["T", "F"], "final_target": "F"}
     stepped = {"Prompt": "p", "allowed_answers": [1, 2], "step_targets": [1, 2]}
-    first, second = read_tasks(write_jsonl("t.jsonl", [fixed, stepped]))
+    never = fixed | {"settled_from_loop": None}
+    first, second, third = read_tasks(write_jsonl("t.jsonl", [fixed, stepped, never]))
+    assert third.settled_from_loop is None
     assert (first.task_depth, first.settled_from_loop) == (1, 1)
     assert (second.task_depth, second.settled_from_loop, second.final_target) == (2, None, "2")
 
@@ -93,6 +95,8 @@ def test_a_users_own_tasks():
         ({"final_target": "X"}, "not among its answers"),
         ({"step_targets": ["F", "T"]}, "end on final_target"),
         ({"answers": None}, "answers is missing"),
+        ({"step_target": ["F"]}, "is that step_targets"),
+        ({"depth": 3}, "is that task_depth"),
         ({"example_id": "0"}, "two tasks"),
         (
             non_repeating_pointer(random.Random(0), 2).fields() | {"final_state": "?"},

@@ -262,6 +262,7 @@ def test_csv_as_spreadsheets_save_it_gives_the_clean_result(cli, sql, content):
     [
         ("F,T,False", "F,T,True", "final_correct is True"),
         (",False,-1.234\n", "", "it has 6 cells"),
+        (",1,2,", ",2,2,", "differs from its example's first row"),
         (",1,2,", ",1,1,", "already has prediction"),
         ("b2,1,2,9379166748309299378", ",1,2,9.4E+18", "lost digits"),
     ],
@@ -270,6 +271,37 @@ def test_a_bad_row_is_rejected_with_its_cause(cli, sql, old, new, cause):
     Path("bad.csv").write_text(CLEAN.replace(old, new))
     assert "1 added, 0 already present, 1 rejected" in cli("import", "bad.csv").out
     assert cause in sql("from rejects")[0]["reason"]
+    assert sql("from runs")[0]["status"] == "failed"
+
+
+def test_loops_that_count_from_zero_are_refused(cli):
+    Path("zero.csv").write_text(CLEAN.replace(",1,1,", ",1,0,").replace(",1,2,", ",1,1,"))
+    assert "count from 1" in cli("import", "zero.csv").error
+
+
+def test_conditions_pair_with_their_namesakes(cli, sql):
+    def run(conditions):
+        rows = [("e", 1, 1, answer, "T", "T", 0, name) for name, answer in conditions.items()]
+        cli("import", write_trajectories(rows, header=f"{HEADER},condition"))
+        return sql("select run_id_of('latest') as id")[0]["id"]
+
+    first = run({"a": "T", "b": "F"})
+    query = f"select first_condition, prediction_flips from compare_sweeps('{first}', 'latest')"
+    run({"a": "F", "b": "F"})
+    assert sorted(values(sql(query))) == [("a", 1), ("b", 0)]
+    run({"a": "T"})
+    assert "cannot be paired" in cli("sql", query).error
+
+
+def test_replays_stay_apart_and_check_their_arguments(story, sql, cli):
+    story()
+    both = " union all ".join(
+        f"from replay_stops(policy := 'margin', threshold := {n})" for n in (1, 4)
+    )
+    rows = sql(f"with d as ({both}) select policy, examples from summarise_stops('d') order by all")
+    assert values(rows) == [("margin at 1", 2), ("margin at 4", 2)]
+    for arguments in ("'stability', k := 0", "'stability', threshold := 3", "'margin'", "'luck'"):
+        assert "Invalid Input" in cli("sql", f"from replay_stops({arguments})").error
 
 
 def assert_published(rows, path, keys, renamed=()):
@@ -334,6 +366,7 @@ def test_stopping_equals_the_published_decisions_and_summary(cli, sql, outside_d
     assert {k: ours[k] for k in figures} == pytest.approx({k: theirs[k] for k in figures})
     for row in sql("with d as (from stop_decisions) from summarise_stops('d', by_depth := true)"):
         assert row.items() >= summary["by_depth"][str(row["task_depth"])].items()
+    assert sql("from sweep_summary")[0]["final_accuracy"] == summary["accuracy"]
     assert (
         sql("from sweep_summary")[0]["trajectory_accuracy"]
         == summary["complete_trajectory_accuracy"]
