@@ -26,6 +26,12 @@ select
     if(step.final_correct, 'right', 'wrong')
         || if(step.next_final_correct, '_to_right', '_to_wrong') as transition_type,
     coalesce(step.loop_index >= step.settled_from_loop, false) as post_nominal,
-    step.metadata
+    step.metadata,
+    -- The names of LoopFormer's project plan, as in readouts.
+    step.prediction as current_prediction,
+    step.final_target as nominal_final_state,
+    step.final_target as final_answer,
+    step.final_margin as margin,
+    step.final_correct as is_correct
 from stored.transition as step
 left join runs on runs.run_id = step.run_id;
