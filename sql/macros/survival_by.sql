@@ -14,11 +14,24 @@ with examples as (
         example_id,
         task_depth,
         max(loop_index) as last_loop,
-        list(loop_index) filter (loop_index >= settled_from_loop) as seen,
-        list(loop_index) filter (loop_index >= settled_from_loop and final_correct) as correct
+        min(loop_index) filter (loop_index >= settled_from_loop and final_correct) as first_correct,
+        list(loop_index) as seen,
+        list(loop_index) filter (loop_index > settled_from_loop and not final_correct) as wrong
     from stored.readout
     where settled_from_loop is not null
     group by all
+),
+lengths as (
+    select
+        *,
+        case
+            when first_correct is null then 0
+            -- Without a gap there is no list to walk, which is most of the cost.
+            when len(seen) = last_loop then last_loop - first_correct + 1
+            else run_length(seen, first_correct)
+        end as seen_for,
+        list_min(list_filter(wrong, lambda later: later > first_correct)) as first_wrong
+    from examples
 ),
 spans as (
     select
@@ -28,11 +41,11 @@ spans as (
         if(by_depth, task_depth, null) as task_depth,
         if(by_family, family, null) as family,
         if(by_split, split, null) as split,
-        run_length(seen, list_min(correct)) as seen_for,
-        run_length(correct, list_min(correct)) as correct_for,
+        seen_for,
+        least(seen_for, first_wrong - first_correct) as correct_for,
         max(last_loop) as last_loop,
         count(*) as examples
-    from examples
+    from lengths
     group by all
 ),
 horizons as (
