@@ -7,7 +7,7 @@ from typing import Any
 
 from pts.errors import PtsError, brief
 from pts.runners.models.loading import LanguageModel, load_model
-from pts.runners.models.text import decode, encode_exactly
+from pts.runners.models.text import decode, decode_after, encode_exactly
 from pts.runners.sampling.types import TokenIds
 from pts.runners.settings import ModelChoice
 from pts.schema.events import EVENT_TOKEN, CausalReasoningEvent
@@ -116,12 +116,11 @@ class Origins:
 
 def token_id_of(model: LanguageModel, label: str, claimed: int | None, context: TokenIds) -> int:
     """Return the token that reads as `label` after `context`, checking the id that a file gives."""
-    before = decode(model.tokenizer, context[-4:])
     encoded = encode_exactly(model.tokenizer, label) or ()
     for token_id in (claimed,) if claimed is not None else encoded if len(encoded) == 1 else ():
         if 0 <= token_id < len(model.tokenizer) and label in (
             decode(model.tokenizer, [token_id]),
-            decode(model.tokenizer, (*context[-4:], token_id))[len(before) :],
+            decode_after(model.tokenizer, context, token_id),
         ):
             return token_id
     which = "one token" if claimed is None else f"token {claimed}"

@@ -77,6 +77,12 @@ def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:
     return text
 
 
+def decode_after(tokenizer: Any, context: Sequence[int], token_id: int) -> str:
+    """Return a token's text after `context`, with any space that decoding it alone would drop."""
+    before = decode(tokenizer, context[-4:])
+    return decode(tokenizer, (*context[-4:], token_id))[len(before) :]
+
+
 def decode_with_offsets(
     tokenizer: Any, token_ids: Sequence[int], *, start: int
 ) -> tuple[str, tuple[int, ...]]:

@@ -14,7 +14,7 @@ from pts.ingest.questions import Question, QuestionSet
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.types import Grader, UndecidableError
 from pts.runners.models.loading import LanguageModel
-from pts.runners.models.text import decode, encode_exactly, prompt_within
+from pts.runners.models.text import decode_after, encode_exactly, prompt_within
 from pts.runners.origins import Origins, Place, UnverifiableError, token_id_of
 from pts.runners.sampling.distribution import next_tokens
 from pts.runners.sampling.types import Prefix, TokenIds
@@ -162,8 +162,7 @@ class PartnerSearch:
 
 def _reads_as(model: LanguageModel, context: TokenIds, token_id: int) -> str | None:
     """Return a token's text after `context`, or None if it is only part of a character."""
-    before = decode(model.tokenizer, context[-4:])
-    text = decode(model.tokenizer, (*context[-4:], token_id))[len(before) :]
+    text = decode_after(model.tokenizer, context, token_id)
     return text if text and "\ufffd" not in text else None
 
 
