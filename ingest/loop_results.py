@@ -89,6 +89,7 @@ class LoopResults:
         return {key: self.summary.get(key, decided.get(key)) for key in keys} | {
             "terminal": self.is_terminal,
             "train_max_depth": self._config.get("train_max_depth"),
+            "train_depths": self._config.get("train_depths"),
             "summary": self.summary,
         }
 

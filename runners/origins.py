@@ -169,7 +169,7 @@ def token_id_of(model: LanguageModel, label: str, claimed: int | None, context: 
     for token_id in (claimed,) if claimed is not None else encoded if len(encoded) == 1 else ():
         if 0 <= token_id < len(model.tokenizer) and label in (
             decode(model.tokenizer, [token_id]),
-            decode_after(model.tokenizer, context, token_id),
+            decode_after(model.tokenizer, context, [token_id]),
         ):
             return token_id
     which = "one token" if claimed is None else f"token {claimed}"

@@ -78,6 +78,8 @@ class Rollout:
     prefix_token_ids: tuple[int, ...]
     token_ids: tuple[int, ...]
     token_probs: tuple[float, ...]
+    text: str | None = None
+    """That of `token_ids`, so that reading a rollout takes no tokenizer."""
     answer: str | None
     success: bool | None
     finish_reason: FinishReason

@@ -60,7 +60,7 @@ def bank_of(sampler, batch_size=64, seed=5):
         return Verdict(generated[-1] == RIGHT, None)
 
     options = {"run_id": "r", "question_index": 0, "seed": seed, "batch_size": batch_size}
-    return RolloutBank(sampler, PROMPT, grade, **options)
+    return RolloutBank(sampler, PROMPT, grade, text_after=lambda *ids: "", **options)
 
 
 def trace_of(ids, probs=None, text="", offsets=(), success=None):

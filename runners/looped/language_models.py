@@ -30,6 +30,8 @@ class TokenLoops(ABC):
 
     batch_size = 8
     train_max_depth: int | None = None
+    train_depths: list[int] | None = None
+    """Where training left out some depths below the greatest."""
     skips_work = True
     """Whether stopping after loop t costs t loops, so that its latency means something."""
 

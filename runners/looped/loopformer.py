@@ -53,6 +53,7 @@ def load_loopformer(folder: Path, choice: LoopModelChoice) -> SplitModel:
         adapter_hash=f"{hashlib.sha256(path.read_bytes()).hexdigest()}*{config['lora_alpha']}",
     )
     looped.train_max_depth = config.get("train_max_depth")
+    looped.train_depths = config.get("train_depths")
     if "token_ids" in config and looped.answer_ids(tuple(config["symbols"])) != config["token_ids"]:
         raise PtsError(f"the tokenizer does not give the token_ids that {folder} was trained with")
     return looped

@@ -98,7 +98,7 @@ def _describe(
     )
     manifest.settings.update(
         choice.model_dump(include={"model", "revision", "loop_layers", "mode"}),
-        train_max_depth=getattr(model, "train_max_depth", None),
+        **{name: getattr(model, name, None) for name in ("train_max_depth", "train_depths")},
     )
     return manifest
 

@@ -91,10 +91,17 @@ def decode(tokenizer: Any, token_ids: Sequence[int]) -> str:
     return text
 
 
-def decode_after(tokenizer: Any, context: Sequence[int], token_id: int) -> str:
-    """Return a token's text after `context`, with any space that decoding it alone would drop."""
-    before = decode(tokenizer, context[-4:])
-    return decode(tokenizer, (*context[-4:], token_id))[len(before) :]
+def decode_after(tokenizer: Any, context: Sequence[int], token_ids: Sequence[int]) -> str:
+    """Return the tokens' text after `context`, with any space that decoding them alone would drop.
+
+    It includes a character that the context began and they finish.
+    """
+    whole = decode(tokenizer, (*context[-4:], *token_ids))
+    return whole[_shared_length(whole, decode(tokenizer, context[-4:])) :]
+
+
+def _shared_length(text: str, other: str) -> int:
+    return sum(1 for _ in takewhile(bool, map(str.__eq__, text, other)))
 
 
 def decode_with_offsets(
@@ -105,8 +112,7 @@ def decode_with_offsets(
     A character whose bytes span several tokens belongs to the last of them.
     """
     text = decode(tokenizer, token_ids)
-    before = decode(tokenizer, token_ids[:start])
-    offsets = [sum(1 for _ in takewhile(bool, map(str.__eq__, text, before)))]
+    offsets = [_shared_length(text, decode(tokenizer, token_ids[:start]))]
     # A token's text can depend on its neighbour, so decode it after the last whole piece.
     anchor, done = max(0, start - 4), start
     for end in range(start + 1, len(token_ids) + 1):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 from pts.errors import PtsError
@@ -12,7 +12,13 @@ from pts.runners.lens.probe import Probe
 from pts.runners.lens.windows import Source, WindowReader
 from pts.runners.models.loading import LanguageModel, hardware_of, load_model
 from pts.runners.models.sentence_encoder import SentenceEncoder
-from pts.runners.models.text import decode, decode_with_offsets, encode_prompt, thinking_opened_by
+from pts.runners.models.text import (
+    decode,
+    decode_after,
+    decode_with_offsets,
+    encode_prompt,
+    thinking_opened_by,
+)
 from pts.runners.sampling.background import BackgroundSampler
 from pts.runners.sampling.local import LocalSampler, automatic_batch_size
 from pts.runners.sampling.types import Prefix, Sampler, TokenIds
@@ -167,6 +173,7 @@ class Engine:
             self._for_banks,
             prompt,
             grade if grader else None,
+            text_after=partial(decode_after, self.model.tokenizer),
             run_id=run_id,
             question_index=question_index,
             seed=derive_seed(self.settings.seed, question.item_id),

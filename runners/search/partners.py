@@ -113,5 +113,5 @@ class PartnerSearch:
 
 def _reads_as(model: LanguageModel, context: TokenIds, token_id: int) -> str | None:
     """Return a token's text after `context`, or None if it is only part of a character."""
-    text = decode_after(model.tokenizer, context, token_id)
+    text = decode_after(model.tokenizer, context, [token_id])
     return text if text and "\ufffd" not in text else None

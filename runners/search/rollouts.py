@@ -10,8 +10,8 @@ from pts.schema.ids import derive_seed, digest
 from pts.schema.records import Purpose, Rollout
 
 STORED_COLUMNS = (
-    "question_index, prefix_id, purpose, sample_index, seed, token_ids, token_probs, answer, "
-    "success, finish_reason"
+    "question_index, prefix_id, purpose, sample_index, seed, token_ids, token_probs, text, "
+    "answer, success, finish_reason"
 )
 _BATCHES_IN_A_CALL = 4
 """A sampler refills its batch from the rest of a call. A kill loses the call in flight."""
@@ -36,6 +36,7 @@ class RolloutBank:
         prompt: TokenIds,
         grade: Callable[[TokenIds], Verdict] | None,
         *,
+        text_after: Callable[[TokenIds, TokenIds], str],
         run_id: str,
         question_index: int,
         seed: int,
@@ -47,6 +48,7 @@ class RolloutBank:
         self.drawn: list[Rollout] = []
         """Every rollout that has been asked for, in the order of its first asking."""
         self._sampler, self._grade, self._keep = sampler, grade, keep
+        self._text_after = text_after
         self._run_id, self._question_index = run_id, question_index
         self._seed, self._batch_size = seed, batch_size
         self._series: dict[tuple[TokenIds, Purpose], list[Rollout]] = {}
@@ -107,10 +109,12 @@ class RolloutBank:
         if len(completions) != len(call):
             raise PtsError(f"the sampler returned {len(completions)} of {len(call)} completions")
         grade(dict(enumerate(completions)))
-        for index, key in enumerate(call):
+        for index, (key, prefix) in enumerate(call.items()):
+            context = self.prompt + prefix.generated_ids
             success, answer = verdicts.get(index, (None, None))
             self._known[key] = vars(completions[index]) | {
                 "seed": requests[index][1],
+                "text": self._text_after(context, completions[index].token_ids),
                 "success": success,
                 "answer": answer,
             }
@@ -126,6 +130,7 @@ class RolloutBank:
             prefix_token_ids=self.prompt + prefix.generated_ids,
             token_ids=tuple(known["token_ids"]),
             token_probs=tuple(known["token_probs"]),
+            text=known["text"],
             answer=known["answer"],
             success=known["success"],
             finish_reason=known["finish_reason"],

@@ -17,6 +17,7 @@ from pts.runners.studies.models import Model, Prompt, Texts
 from pts.runners.studies.shortcuts import NOT, WordCounts, is_negated
 from pts.schema import loops
 from pts.schema.events import LoopEvent
+from pts.schema.ids import digest
 from pts.schema.records import Manifest
 from pts.store.provenance import provenance
 from pts.store.run_writer import RunWriter
@@ -83,6 +84,8 @@ def _manifest(fit: Fit, kind: Kind) -> Manifest:
         settings={
             "study_id": study.frozen.study_id,
             "frozen_at": study.frozen.created_at,
+            "frozen_code": digest(study.frozen.code),
+            "warnings": study.frozen.warnings,
             "condition": fit.condition,
             "fit": fit.record,
             "plan": study.plan.model_dump(mode="json"),

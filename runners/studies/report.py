@@ -1,6 +1,7 @@
 """`pts study report`: the frozen rule's verdict, from stored events alone."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,9 +9,10 @@ from pts import sql
 from pts.errors import PtsError
 from pts.runners.studies.comparison import Difference, Member, compare
 from pts.runners.studies.fits import KINDS, find_fits, label_of
-from pts.runners.studies.folder import Study
+from pts.runners.studies.folder import Study, code_hashes
 from pts.runners.studies.plan import IN_DOMAIN, SHIFT, Plan
 from pts.runners.studies.shortcuts import SHORTCUTS
+from pts.schema.ids import digest
 from pts.schema.scales import reaches
 from pts.store.catalog import fetch, open_views
 from pts.store.runs import list_runs
@@ -27,9 +29,29 @@ _TABLES = {
 
 def report(study: Study, warehouse: Warehouse, added: Sequence[tuple[str, str]] = ()) -> Row:
     """`added` are further pairs of conditions to compare."""
-    plan = study.plan
-    plan.check_names(*(name for pair in added for name in pair))
-    groups, run_ids = _stored_fits(study, warehouse)
+    study.plan.check_names(*(name for pair in added for name in pair))
+    own = {fit.run_id(kind) for *_, fit in find_fits(study) if fit for kind in KINDS}
+    runs = [run for run in list_runs(warehouse) if run["run_id"] in own]
+    return _judge(study.plan, runs, warehouse, added) | {"features": study.features_record()}
+
+
+def report_of_runs(runs: Sequence[Row], warehouse: Warehouse) -> Row:
+    """The same from one study's runs, which hold its plan. Its folder is not checked."""
+    settings = runs[0]["settings"]
+    found = _judge(Plan.model_validate(settings["plan"]), runs, warehouse, ())
+    if settings["frozen_code"] != digest(code_hashes()):
+        found["warnings"].append(
+            "the study's code has changed since it was frozen, so this is not the frozen verdict; "
+            f"pts at {runs[0]['code_revision']} gives that"
+        )
+    return found
+
+
+def _judge(
+    plan: Plan, runs: Sequence[Row], warehouse: Warehouse, added: Sequence[tuple[str, str]]
+) -> Row:
+    groups, run_ids = _stored_fits(plan, runs, warehouse)
+    frozen = runs[0]["settings"]
     tables = _tables(warehouse, plan, run_ids)
     shift = {row["condition"]: row for row in tables["means"] if row["split"] == SHIFT}
     candidate, control = _strongest(plan.candidates, shift), _strongest(plan.controls, shift)
@@ -51,13 +73,13 @@ def report(study: Study, warehouse: Warehouse, added: Sequence[tuple[str, str]] 
     is_eligible = all(criterion["met"] for criterion in criteria)
     return {
         "name": plan.name,
-        "study_id": study.frozen.study_id,
-        "frozen_at": study.frozen.created_at,
+        "study_id": frozen["study_id"],
+        "frozen_at": frozen["frozen_at"],
         "verdict": "eligible_for_confirmation" if is_eligible else "stop_before_confirmation",
         "candidate": candidate,
         "control": control,
         "criteria": criteria,
-        "warnings": [*study.frozen.warnings, *_cautions(shift, candidate)],
+        "warnings": [*frozen["warnings"], *_cautions(shift, candidate)],
         "comparisons": [
             {
                 "first_condition": first,
@@ -69,25 +91,34 @@ def report(study: Study, warehouse: Warehouse, added: Sequence[tuple[str, str]] 
             for found in all_found
         ],
         **tables,
-        "features": study.features_record(),
     }
 
 
-def _stored_fits(study: Study, warehouse: Warehouse) -> tuple[dict[str, list[Member]], list[str]]:
-    complete = {run["run_id"] for run in list_runs(warehouse) if run["status"] == "complete"}
+def _stored_fits(
+    plan: Plan, runs: Sequence[Row], warehouse: Warehouse
+) -> tuple[dict[str, list[Member]], list[str]]:
+    complete: dict[tuple[str, int | None, str], list[str]] = defaultdict(list)
+    for run in runs:
+        if run["status"] == "complete":
+            complete[run["settings"]["condition"], run["seed"], run["kind"]].append(run["run_id"])
     groups: dict[str, list[Member]] = {}
     run_ids, missing = [], []
-    for condition, seed, fit in find_fits(study):
-        own = [fit.run_id(kind) for kind in KINDS] if fit else []
-        if own and complete.issuperset(own):
-            groups.setdefault(condition, []).append(Member(own[0], None, seed))
-            run_ids += own
+    for condition, seed in plan.fits:
+        fits, checks = (complete[condition, seed, kind] for kind in KINDS)
+        if len(fits) > 1:
+            raise PtsError(
+                f"{label_of(condition, seed)} was fitted {len(fits)} times, with other weights; "
+                "`pts study report` on a study's folder judges that folder's fits"
+            )
+        if fits and checks:
+            groups.setdefault(condition, []).append(Member(fits[0], None, seed))
+            run_ids += fits + checks
         else:
             missing.append(label_of(condition, seed))
     if missing:
         raise PtsError(
             f"the report needs every fit, and {warehouse.path} lacks {len(missing)} of "
-            f"{len(study.plan.fits)}, such as {missing[0]}; run `pts study train`"
+            f"{len(plan.fits)}, such as {missing[0]}; run `pts study train`"
         )
     return groups, run_ids
 

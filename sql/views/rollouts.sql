@@ -1,5 +1,5 @@
 -- One row per sampled continuation of a prefix. prefix_token_ids includes the prompt, and
--- token_ids follows it. finish_reason is 'length' where the token budget cut it short.
+-- token_ids and text follow it. finish_reason is 'length' where the token budget cut it short.
 -- purpose is 'estimate' for a fixed batch that no decision read, and otherwise 'search'.
 create or replace view rollouts as
 select
@@ -15,6 +15,7 @@ select
     rollout.prefix_token_ids,
     rollout.token_ids,
     list_transform(rollout.token_probs, lambda p: nullif(p, 0)) as token_probs,
+    rollout.text,
     rollout.answer,
     rollout.success,
     rollout.finish_reason
