@@ -30,12 +30,12 @@ class Definition(NamedTuple):
 
 
 def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
-def query(name: str) -> str:
-    """Return a query from `queries/`, which the library runs over a relation of its own."""
-    return (_FOLDER / "queries" / f"{name}.sql").read_text(encoding="utf-8")
+def query(name: str, folder: str = "queries") -> str:
+    """Return one of the library's own queries, which are no part of the public views."""
+    return (_FOLDER / folder / f"{name}.sql").read_text(encoding="utf-8")
 
 
 def definitions(names: Iterable[str] | None = None) -> list[Definition]:

@@ -19,6 +19,7 @@ from pts.cli import (
     data,
     export,
     latent,
+    looking,
     looped,
     query,
     search,
@@ -40,6 +41,7 @@ app = typer.Typer(
 )
 for command in (
     *(search.run, search.regrade, query.sql, query.runs),
+    *(looking.show, looking.report, looking.plot, looking.publish),
     *(latent.fit_jlens, latent.enrich, latent.link, latent.intervene),
     *(data.import_, data.migrate, data.audit, export.export, export.push),
     *(banks.calibrate, checkpoints.snapshot, checkpoints.status, banks.sample, banks.benchmark),
@@ -51,7 +53,7 @@ for name, summary, commands in (
     (
         "loop",
         "Train and evaluate looped models.",
-        (looped.demo, looped.train, looped.sweep, looped.baseline, looped.show),
+        (looped.demo, looped.train, looped.sweep, looped.baseline),
     ),
     (
         "study",

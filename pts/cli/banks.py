@@ -5,7 +5,7 @@ from functools import wraps
 from inspect import signature
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pts.cli.formats import Format, ReportFormat, json_text, print_rows
+from pts.cli.formats import Format, ReportFormat, print_rows
 from pts.cli.options import (
     AnswerKeyOption,
     BaseModelOption,
@@ -40,8 +40,9 @@ from pts.cli.options import (
     option,
 )
 from pts.cli.search import with_starter_budget
-from pts.cli.terminal import count_of, note, printable, say
+from pts.cli.terminal import note, say
 from pts.errors import PtsError
+from pts.text import count_of, json_text, printable
 
 if TYPE_CHECKING:
     from pts.runners.grading.calibration import Calibration

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from pts.cli.formats import json_text
 from pts.cli.options import (
     BaseModelOption,
     ConfigOption,
@@ -17,6 +16,7 @@ from pts.cli.options import (
     option,
 )
 from pts.errors import PtsError
+from pts.text import json_text
 
 _CHECKPOINT = "A checkpoint folder, or a weights file."
 

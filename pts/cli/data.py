@@ -22,8 +22,9 @@ from pts.cli.options import (
     given_options,
     option,
 )
-from pts.cli.terminal import count_of, printable, say
+from pts.cli.terminal import say
 from pts.errors import PtsError
+from pts.text import count_of, printable
 
 if TYPE_CHECKING:
     from pts.ingest.importer import Imported

@@ -29,8 +29,9 @@ from pts.cli.options import (
     option,
     parse_layers,
 )
-from pts.cli.terminal import count_of, note, printable, say
+from pts.cli.terminal import note, say
 from pts.errors import PtsError
+from pts.text import count_of, printable
 
 if TYPE_CHECKING:
     from pts.schema.events import CausalReasoningEvent

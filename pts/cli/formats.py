@@ -1,12 +1,9 @@
 """Prints query results as a table, CSV or JSON."""
 
 import csv
-import json
-import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime, time
 from decimal import Decimal
 from enum import StrEnum
 from itertools import islice
@@ -14,10 +11,10 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from pts.cli.terminal import count_of, printable, say, shorten
+from pts.cli.terminal import say
+from pts.text import cell_text, count_of, json_text, printable, value_text
 
 _TABLE_ROWS = 1000
-_CELL_WIDTH = 80
 # A spreadsheet runs a cell that opens like this, unless it is one sign or a plain number.
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]+\s*$)[-=+@](?!\s*$)")
 
@@ -44,15 +41,11 @@ def print_rows(names: Sequence[str], rows: Rows, form: Format, *, exact: bool = 
         _print_json(names, rows)
 
 
-def json_text(value: Any, **options: Any) -> str:
-    return json.dumps(_plain(value), **options)
-
-
 def _print_table(names: Sequence[str], rows: Rows, exact: bool) -> None:
     rows = iter(rows)
     shown = list(islice(rows, None if exact else _TABLE_ROWS))
     header = [printable(name) for name in names]
-    cells = [[_cell(value, exact) for value in row] for row in shown]
+    cells = [[cell_text(value, exact=exact) for value in row] for row in shown]
     widths = [max(map(cell_len, column)) for column in zip(header, *cells, strict=True)]
     numeric = [
         any(type(row[i]) in (int, float, Decimal) for row in shown) for i in range(len(names))
@@ -69,26 +62,12 @@ def _print_table(names: Sequence[str], rows: Rows, exact: bool) -> None:
         say(f"These are the first {_TABLE_ROWS:,} rows; --exact, csv and json give them all.")
 
 
-def _cell(value: Any, exact: bool) -> str:
-    if value is None:
-        return "NULL"
-    if isinstance(value, float) and not exact and abs(value) < 1e6:
-        return f"{value:.6g}"
-    if isinstance(value, datetime) and not exact:
-        return value.isoformat(" ", "seconds")
-    text = _text(value)
-    # Quotes show the space that makes " 7" another token than "7".
-    if isinstance(value, str) and (value != value.strip() or value in ("", "NULL")):
-        text = f'"{text}"'
-    return printable(text) if exact else shorten(printable(text[: _CELL_WIDTH + 1]), _CELL_WIDTH)
-
-
 def _print_csv(names: Sequence[str], rows: Rows, exact: bool) -> None:
     guarded = 0
 
     def cell(value: Any) -> str:
         nonlocal guarded
-        text = "" if value is None else _text(value)
+        text = "" if value is None else value_text(value)
         if not exact and isinstance(value, str) and _FORMULA.match(value):
             guarded += 1
             text = f"'{text}"
@@ -116,22 +95,3 @@ def _print_json(names: Sequence[str], rows: Rows) -> None:
         print(opening + json_text(dict(zip(keys, row, strict=True))), end="")
         opening = ",\n"
     print("[]" if opening == "[" else "]")
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, bool | list | tuple | dict):
-        return json_text(value, ensure_ascii=False)
-    return str(value)
-
-
-def _plain(value: Any) -> Any:
-    """Return a value that JSON can hold. It has no NaN or infinity, so those become null."""
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, date | time):
-        return value.isoformat()
-    return value if value is None or isinstance(value, str | int) else str(value)

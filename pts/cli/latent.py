@@ -47,8 +47,9 @@ from pts.cli.options import (
     option,
     parse_layers,
 )
-from pts.cli.terminal import count_of, note, printable, say
+from pts.cli.terminal import note, say
 from pts.errors import PtsError, brief
+from pts.text import count_of, printable
 
 if TYPE_CHECKING:
     from pts.store.warehouse import Warehouse

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pts.cli.terminal import count_of, printable, say, shorten
+from pts.cli.terminal import say
 from pts.errors import PtsError
 from pts.store.catalog import fetch, open_views
 from pts.store.warehouse import Warehouse
+from pts.text import count_of, printable, shorten
 
 _CHAINS_SHOWN = 3
 _DESIGNS = {

@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from pts.cli.formats import Format, print_rows
-from pts.cli.terminal import printable
 from pts.errors import PtsError
 from pts.store.catalog import fetch, open_views
 from pts.store.warehouse import Warehouse
+from pts.text import printable
 
 Rows = Sequence[Mapping[str, Any]]
 

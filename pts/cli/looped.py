@@ -13,7 +13,6 @@ from pts.cli.options import (
     PromptFormatOption,
     Real,
     RevisionOption,
-    RunArgument,
     Text,
     TrustOption,
     WarehouseOption,
@@ -22,8 +21,9 @@ from pts.cli.options import (
     given_options,
     option,
 )
-from pts.cli.terminal import note, printable
+from pts.cli.terminal import note
 from pts.errors import PtsError, first_line
+from pts.text import printable
 
 TasksOption = Annotated[str, option("A JSONL, JSON or Parquet file of tasks.", "--tasks", "--data")]
 LimitOption = Annotated[Whole, option("Use only the first N tasks.", min=1)]
@@ -203,22 +203,3 @@ def baseline(
     with ProgressDisplay() as progress:
         run_id = baselines.baseline(source, settings, template, warehouse, progress)
     print_loop_report(warehouse, run_id)
-
-
-def show(
-    run: RunArgument = "latest",
-    warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
-) -> None:
-    """Print a looped run's main tables, as a sweep does when it ends.
-
-    \b
-    Example:
-      pts loop show latest
-    """
-    from pts.cli.loop_report import print_loop_report
-    from pts.store.runs import find_run
-    from pts.store.warehouse import Warehouse
-
-    warehouse = Warehouse.open(warehouse_path)
-    print_loop_report(warehouse, find_run(warehouse, run)["run_id"])

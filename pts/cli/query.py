@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pts.cli.formats import Format, json_text, print_rows
+from pts.cli.formats import Format, print_rows
 from pts.cli.options import LogLevelOption, WarehouseOption, option
 from pts.cli.terminal import say
 from pts.errors import PtsError
+from pts.text import json_text
 
 if TYPE_CHECKING:
     from pts.store.catalog import Connection

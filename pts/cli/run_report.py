@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from pts import sql
-from pts.cli.terminal import count_of, printable, shorten
 from pts.store.catalog import Connection, fetch, open_views
 from pts.store.warehouse import Warehouse
+from pts.text import count_of, printable, shorten
 
 _FINDINGS_SHOWN = 5
 _SKIPS_SHOWN = 10

@@ -53,8 +53,9 @@ from pts.cli.options import (
     option,
     parse_layers,
 )
-from pts.cli.terminal import LOG, count_of, note
+from pts.cli.terminal import LOG, note
 from pts.errors import PtsError
+from pts.text import count_of
 
 if TYPE_CHECKING:
     from pts.collection.event_storage import EventStorage

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pts.cli import study_report
-from pts.cli.formats import ReportFormat, json_text
+from pts.cli.formats import ReportFormat
 from pts.cli.options import (
     ConfigOption,
     DeviceOption,
@@ -16,11 +16,14 @@ from pts.cli.options import (
     SplitOption,
     Text,
     WarehouseOption,
+    Whole,
+    given_options,
     option,
     parse_numbers,
 )
-from pts.cli.terminal import count_of, printable, say
+from pts.cli.terminal import say
 from pts.errors import PtsError
+from pts.text import count_of, json_text, printable
 
 _RUNS = "Runs, separated by commas: each an id, a prefix or latest, with :CONDITION if need be."
 
@@ -36,8 +39,8 @@ def compare(
     first: Annotated[str, typer.Argument(help=_RUNS)],
     second: Annotated[str, typer.Argument(help="The runs to set against them.")],
     split: Annotated[Text, option("Compare only this split. [default: each]")] = None,
-    draws: Annotated[int, typer.Option(help="Of the bootstrap.", min=100, max=10**6)] = 2000,
-    seed: Annotated[int, typer.Option(help="Of the bootstrap.", min=0)] = 5279,
+    draws: Annotated[Whole, option("Of the bootstrap. [default: 2000]", min=100, max=10**6)] = None,
+    seed: Annotated[Whole, option("Of the bootstrap. [default: 5279]", min=0)] = None,
     form: ReportFormatOption = ReportFormat.TABLE,
     warehouse_path: WarehouseOption = None,
     log_level: LogLevelOption = None,
@@ -51,18 +54,21 @@ def compare(
       pts compare 3f2a 9c41
       pts compare 3f2a,77b0,e5d1 9c41,0a6e,b218 --split dev_shift
     """
+    given = given_options(locals(), "first", "second", "form", "warehouse_path")
+
     from pts.runners.studies import comparison
     from pts.store.warehouse import Warehouse
 
     warehouse = Warehouse.open(warehouse_path)
     groups = [comparison.members(warehouse, names) for names in (first, second)]
-    found = comparison.compare(warehouse, *groups, split=split, draws=draws, seed=seed)
+    found = comparison.compare(warehouse, *groups, **given)
     rows = [difference.to_dict() for difference in found]
     if form is ReportFormat.JSON:
         print(json_text(rows, indent=2))
     else:
         study_report.print_comparison(rows)
-    study_report.warn_of_few_clusters(rows)
+    for warning in comparison.few_clusters(found):
+        say(f"Warning: {warning}.")
 
 
 def audit(
@@ -240,7 +246,6 @@ def report(
         print(json_text(found, indent=2))
     else:
         study_report.print_study(found)
-    study_report.warn_of_few_clusters(found["comparisons"])
 
 
 def run(

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pts.cli.formats import Format, print_rows
-from pts.cli.terminal import printable, say
+from pts.text import printable
 
 Row = Mapping[str, Any]
 
-_ENOUGH_CLUSTERS = 30
 _DIFFERENCE = ("split", "metric", "first", "second", "difference", "low", "high", "wins", "losses")
 _SCORES = ("accuracy", "accuracy_low", "accuracy_high", "four_group_accuracy")
 
@@ -22,11 +21,6 @@ def print_comparison(rows: Sequence[Row]) -> None:
         if row["metric"] == "accuracy" and len(row["pairs"]) > 1
     ]
     _table("Accuracy, by pair", pairs, ("split", "first", "second", "seed", "difference"))
-
-
-def warn_of_few_clusters(rows: Sequence[Row]) -> None:
-    if (fewest := min(row["clusters"] for row in rows)) < _ENOUGH_CLUSTERS:
-        say(f"Warning: with only {fewest} clusters, an interval is too narrow, or is not given.")
 
 
 def print_audit(found: Row) -> None:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pts.cli.data import refuse_to_overwrite
 from pts.cli.options import Text, Whole, option, parse_numbers
-from pts.cli.terminal import count_of, printable
 from pts.errors import PtsError
+from pts.text import count_of, printable
 
 Record = dict[str, Any]
 InputOption = Annotated[str, option("A file of pointer tasks.", "--input")]

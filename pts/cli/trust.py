@@ -14,8 +14,9 @@ from pts.cli.options import (
     given_options,
     option,
 )
-from pts.cli.terminal import count_of, note, printable, say
+from pts.cli.terminal import note, say
 from pts.errors import PtsError
+from pts.text import count_of, printable
 
 
 def replay(

@@ -2,7 +2,6 @@
 
 import glob
 import json
-import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from pts.errors import PtsError, first_line
 from pts.ingest.sources import is_local_file, read_source
+from pts.text import fenced
 from pts.version import VERSION
 
 _EFFECT = "`prob_delta` is the estimated chance of a right answer with the text, minus without it."
@@ -94,12 +94,12 @@ def dataset_card(path: Path, upload: Upload) -> str:
         f"---\n{metadata.to_yaml()}\n---",
         f"# {title}",
         f"{rows:,} rows, uploaded with pts-warehouse {VERSION}. {explanation}",
-        _fenced(loading, "python"),
+        fenced(loading, "python"),
     ]
     if names:
-        parts += ["## Model", "The rows hold for this model alone:", _fenced("\n".join(names))]
+        parts += ["## Model", "The rows hold for this model alone:", fenced("\n".join(names))]
     if upload.example_prompt:
-        parts += ["## Example prompt", _fenced(upload.example_prompt)]
+        parts += ["## Example prompt", fenced(upload.example_prompt)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -135,8 +135,3 @@ def _create(api: HfApi, upload: Upload) -> str:
     if not api.dataset_info(repo_id).private:
         raise PtsError(f"{repo_id} exists and is public; make it private there, or drop --private")
     return repo_id
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"

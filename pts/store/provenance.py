@@ -29,8 +29,10 @@ _PACKAGE_FOLDER = Path(__file__).parents[1]
 
 
 def provenance() -> dict[str, Any]:
+    script = Path(sys.argv[0])
+    program = script.parent.name if script.name == "__main__.py" else script.name
     return {
-        "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+        "command": shlex.join([program, *sys.argv[1:]]),
         "code_revision": _code_revision(),
         "packages": dict(_package_versions()),
     }

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 _R = TypeVar("_R", bound="Record")
 
+ADDS_TO_SOURCE = ("enrich", "link", "intervene", "audit")
+"""The kinds of run that only add to another's tokens and sentences."""
+
 
 def list_runs(warehouse: Warehouse) -> list[dict[str, Any]]:
     """Return the rows of the `runs` view, in the order that the runs started."""
@@ -25,8 +28,11 @@ def list_runs(warehouse: Warehouse) -> list[dict[str, Any]]:
     return rows
 
 
-def find_run(warehouse: Warehouse, name: str) -> dict[str, Any]:
-    runs = list_runs(warehouse)
+def find_run(
+    warehouse: Warehouse, name: str, runs: Sequence[dict[str, Any]] | None = None
+) -> dict[str, Any]:
+    """`runs` spares listing them again."""
+    runs = list_runs(warehouse) if runs is None else runs
     matches = runs[-1:] if name == "latest" else [r for r in runs if r["run_id"].startswith(name)]
     if not name or len(matches) != 1:
         problem = f"{len(matches)} runs match" if matches else "no run matches"
@@ -37,7 +43,7 @@ def find_run(warehouse: Warehouse, name: str) -> dict[str, Any]:
 def run_with_effects(warehouse: Warehouse, name: str) -> dict[str, Any]:
     """Return the named run or, if that only adds to another's tokens and sentences, that one."""
     run = find_run(warehouse, name)
-    while run["kind"] in ("enrich", "link", "intervene", "audit") and run["source_run_id"]:
+    while run["kind"] in ADDS_TO_SOURCE and run["source_run_id"]:
         run = find_run(warehouse, run["source_run_id"])
     return run
 

@@ -4,7 +4,7 @@ Each example's score is averaged over a group's runs, and whole clusters are the
 interval covers the choice of examples, and not that of seeds, which the wins speak to.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 
 DRAWS, SEED = 2000, 5279
+_ENOUGH_CLUSTERS = 30
 _DIRECTIONS = {"accuracy": 1, "nll": -1, "brier": -1}
 
 
@@ -117,6 +118,13 @@ def compare(
             )
             differences.append(difference)
     return differences
+
+
+def few_clusters(differences: Iterable[Difference]) -> list[str]:
+    """Return a warning, if one is due."""
+    fewest = min(difference.clusters for difference in differences)
+    warning = f"with only {fewest} clusters, an interval is too narrow, or is not given"
+    return [warning] if fewest < _ENOUGH_CLUSTERS else []
 
 
 def _mean(sums: Any, sizes: Any) -> float:

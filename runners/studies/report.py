@@ -7,7 +7,7 @@ from typing import Any
 
 from pts import sql
 from pts.errors import PtsError
-from pts.runners.studies.comparison import Difference, Member, compare
+from pts.runners.studies.comparison import Difference, Member, compare, few_clusters
 from pts.runners.studies.fits import KINDS, find_fits, label_of
 from pts.runners.studies.folder import Study, code_hashes
 from pts.runners.studies.plan import IN_DOMAIN, SHIFT, Plan
@@ -79,7 +79,11 @@ def _judge(
         "candidate": candidate,
         "control": control,
         "criteria": criteria,
-        "warnings": [*frozen["warnings"], *_cautions(shift, candidate)],
+        "warnings": [
+            *frozen["warnings"],
+            *_cautions(shift, candidate),
+            *few_clusters(differences[control, candidate]),
+        ],
         "comparisons": [
             {
                 "first_condition": first,

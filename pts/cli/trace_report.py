@@ -1,0 +1,147 @@
+"""What `pts show` prints. Text goes to rich only as `Text`, which it never reads as markup."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from pts.cli.formats import Format, print_rows
+from pts.cli.loop_report import print_loop_report
+from pts.cli.terminal import note
+from pts.reports.colours import colour_at
+from pts.reports.contents import Contents, Finding, TracePage, study_of
+from pts.reports.exhibits import Exhibit
+from pts.reports.queries import Row
+from pts.text import printable, shorten
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_ROWS = 40
+_NOUNS = {"pivotal_token": "token", "thought_anchor": "sentence"}
+
+
+def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
+    console, (run,) = Console(soft_wrap=True, highlight=False), contents.chosen
+    if (traces := contents.traces(most, prefixes)).items:
+        for page in traces.items:
+            console.print(*_trace(page, min(console.width, 100)), sep="\n", end="\n\n")
+        note(f"{len(traces.items):,} of {traces.total:,} traces; --limit and --trace show others.")
+    elif (events := contents.loose_events(most)).items:
+        for finding in events.items:
+            console.print(*_event(finding), sep="\n", end="\n\n")
+        note(f"{len(events.items):,} of {events.total:,} events; --limit shows more of each scale.")
+    elif "readout" in contents.counts([run])[run["run_id"]] and not study_of(run):
+        print_loop_report(contents.warehouse, run["run_id"])
+    else:
+        print(printable(f"Run {run['run_id'][:12]}, of kind {run['kind']}, is {run['status']}."))
+        for exhibit in contents.run_pages([run])[0].exhibits:
+            _print_table(exhibit.cut_short(_MOST_ROWS), len(exhibit.rows))
+
+
+def _trace(page: TracePage, width: int) -> list[Text]:
+    trace = page.trace
+    lines = [
+        Text(f"trace {trace['trace_id'].removeprefix('trace_')[:12]}. {page.summary}.", "dim"),
+        Text(_lines(trace["query"]), "bold"),
+        _marked_text(page),
+    ]
+    for exhibit in page.exhibits:
+        if exhibit.name == "curve":
+            lines.append(_sparkline([row for row in exhibit.rows if not row["event_type"]], width))
+    for number, finding in enumerate(page.findings, start=1):
+        lines += _effect(finding, f"[{number}] ")
+    return lines
+
+
+def _marked_text(page: TracePage) -> Text:
+    """«Pivots» and ⟦anchors⟧ are marked without colour too, and numbered as they are listed."""
+    pieces = [Text(_lines(token)) for token in page.tokens]
+    numbered = [(n, found.event) for n, found in enumerate(page.findings, start=1)]
+    for number, event in sorted(numbered, key=lambda pair: pair[1]["event_type"]):
+        start, end = (event[k] - page.trace["prompt_length"] for k in ("token_start", "token_end"))
+        if event["event_type"] == "pivotal_token":
+            pieces[start] = _marked(event, page.tokens[start]) + Text(f"[{number}]", "dim")
+            pieces[start].append("\n" * page.tokens[start].count("\n"))
+            continue
+        last = max((i for i in range(start, end) if page.tokens[i].strip()), default=end - 1)
+        for piece in pieces[start : last + 1]:
+            piece.stylize("underline")
+        breaks = len(pieces[last]) - len(pieces[last].plain.rstrip("\n"))
+        pieces[last].plain = pieces[last].plain.rstrip("\n")
+        pieces[last] += Text.assemble(("⟧", _style(event)), (f"[{number}]", "dim"), "\n" * breaks)
+        pieces[start] = Text.assemble(("⟦", _style(event)), pieces[start])
+    text = Text().join(pieces)
+    text.rstrip()
+    return text
+
+
+def _event(finding: Finding) -> list[Text]:
+    event = finding.event
+    context = _lines(shorten(event["context"] or "", 240, keep_end=True))
+    lines = [
+        Text(
+            printable(f"{event['event_id']}. Run {event['run_id'][:12]} is {event['run_status']}."),
+            "dim",
+        ),
+        Text(_lines(event["query"] or ""), "bold"),
+    ]
+    if event["event_type"] in _NOUNS:
+        return [*lines, Text(context) + _marked(event, event["label"]), *_effect(finding, "")]
+    return [*lines, Text(f"{context} ⇢ {_readout(event, event['label'])}")]
+
+
+def _effect(finding: Finding, number: str) -> list[Text]:
+    event = finding.event
+
+    def figure(name: str, form: str) -> str:
+        return "?" if event[name] is None else format(event[name], form)
+
+    interval = f" [{figure('delta_low', '+.2f')}, {figure('delta_high', '+.2f')}]"
+    lines = [
+        Text.assemble(
+            (number, "dim"),
+            (figure("prob_delta", "+.2f"), _style(event)),
+            "" if event["delta_low"] is None else interval,
+            f"  {figure('prob_before', '.2f')} → {figure('prob_after', '.2f')}",
+            f"  {_NOUNS[event['event_type']]} «{shorten(printable(event['label']), 60)}»",
+        )
+    ]
+    for chain in finding.chains[:1]:
+        if chain["latent_label"] is not None:
+            lines.append(Text(f"    linked from {_readout(chain, chain['latent_label'])}", "dim"))
+    return lines
+
+
+def _readout(row: Row, label: str) -> str:
+    sizes = {"p": row["readout_score"], "cosine": row["readout_cosine"]}
+    size = "".join(f", {name} {value:.2f}" for name, value in sizes.items() if value is not None)
+    return printable(f"«{label}» ({row['readout_method']}, layer {row['layer']}{size})")
+
+
+def _marked(event: Row, label: str) -> Text:
+    opening, closing = "«»" if event["event_type"] == "pivotal_token" else "⟦⟧"
+    return Text.assemble((f"{opening}{printable(label)}{closing}", _style(event)))
+
+
+def _style(event: Row) -> str:
+    fill = colour_at(event["event_type"], event["prob_delta"] or 0)
+    is_dark = event["event_type"] == "thought_anchor" and abs(event["prob_delta"] or 0) > 0.35
+    return f"{'#ffffff' if is_dark else '#000000'} on {fill}"
+
+
+def _sparkline(points: Sequence[Row], width: int) -> Text:
+    """One bar for each token, or for evenly spaced ones where there is no room."""
+    count = min(len(points), max(10, width - 24))
+    probs = [points[i * (len(points) - 1) // max(1, count - 1)]["prob"] for i in range(count)]
+    bars = "".join(_BARS[min(int(prob * len(_BARS)), len(_BARS) - 1)] for prob in probs)
+    return Text.assemble((f"P(success) {probs[0]:.2f} ", "dim"), bars, (f" {probs[-1]:.2f}", "dim"))
+
+
+def _print_table(table: Exhibit, total: int) -> None:
+    used = [name for name in table.columns if any(row[name] is not None for row in table.rows)]
+    subset = f", the first {len(table.rows)} of {total:,}" if len(table.rows) < total else ""
+    print(f"\n{table.title}{subset}:")
+    print_rows(used, ([row[name] for name in used] for row in table.rows), Format.TABLE)
+
+
+def _lines(text: str) -> str:
+    return printable(text, keep_lines=True)

@@ -1,0 +1,1 @@
+"""The warehouse for the eye: the explorer, Markdown, figures, and Weights & Biases."""

@@ -1,0 +1,245 @@
+"""Every figure and table that a report can hold: its query, its words and its chart."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from pts import sql
+from pts.reports import loop_charts, trace_charts
+from pts.reports.queries import Result, Row, Within, results_of, template
+from pts.reports.specs import Spec
+from pts.store.catalog import Connection
+from pts.text import count_of
+
+CHARTS: dict[str, Spec] = {
+    "curve": trace_charts.curve(),
+    "readout_score": trace_charts.grid("readout_score"),
+    "readout_cosine": trace_charts.grid("readout_cosine"),
+    "pivots": trace_charts.effects("pivotal_token"),
+    "anchors": trace_charts.effects("thought_anchor"),
+    "categories": trace_charts.categories(),
+    "heatmap": loop_charts.heatmap(),
+    "repair": loop_charts.repair(),
+    "survival": loop_charts.survival(),
+    "margins": loop_charts.margins(),
+    "seeds": loop_charts.seeds(),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exhibit:
+    name: str
+    title: str
+    caption: str
+    rows: list[Row]
+    key: Row = field(default_factory=dict)
+    """The run, model, condition and so on that the rows are of."""
+    chart: str | None = None
+    """A name in `CHARTS`. A table has none."""
+    sql: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.rows[0]) if self.rows else []
+
+    def cut_short(self, most: int = 200) -> Self:
+        """Return a long table's start, saying so. A figure always has all its rows."""
+        if self.chart or len(self.rows) <= most:
+            return self
+        caption = f"{self.caption} These are the first {most:,} of {len(self.rows):,} rows."
+        return replace(self, rows=self.rows[:most], caption=caption)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Gives one exhibit for each value of the `by` columns."""
+
+    name: str
+    title: str
+    caption: str | Callable[[list[Row]], str]
+    query: str
+    needs: tuple[str, ...] = ()
+    """A run that stored none of these tables has no such exhibit."""
+    by: tuple[str, ...] = ("run_id",)
+    chart: str | Callable[[list[Row]], str] | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    def exhibits(self, connection: Connection, within: Within) -> list[Exhibit]:
+        found = results_of(connection, self.query, within, by=self.by, **self.values)
+        return [self._exhibit(result) for result in found]
+
+    def _exhibit(self, result: Result) -> Exhibit:
+        caption = self.caption(result.rows) if callable(self.caption) else self.caption
+        chart = self.chart(result.rows) if callable(self.chart) else self.chart
+        return Exhibit(
+            name=self.name, title=self.title, caption=caption, chart=chart, **result._asdict()
+        )
+
+
+def _view(name: str, title: str, *needs: str) -> Kind:
+    (*_, definition) = sql.definitions([name])
+    query = f"select * exclude (run_status) from {name} where $chosen order by all"
+    return Kind(name, title, definition.comment, query, needs)
+
+
+def _readout_of(rows: list[Row]) -> str:
+    return "readout_score" if rows[0]["readout_cosine"] is None else "readout_cosine"
+
+
+def _about_grid(rows: list[Row]) -> str:
+    shown, total = len({row["position"] for row in rows}), rows[0].get("positions", 0)
+    subset = (
+        f" These are {shown:,} of {total:,} positions: those before a finding, then the strongest."
+    )
+    return (
+        "The strongest stored metatoken at each layer, under the text at that position. A blank "
+        "cell has none. A readout is not an effect on success." + (subset if shown < total else "")
+    )
+
+
+def _about_effects(rows: list[Row]) -> str:
+    total, intervals = rows[0]["effects"], sum(row["delta_low"] is not None for row in rows)
+    return (
+        f"The {len(rows)} largest of {total:,} distinct effects, which picking makes run high."
+        if len(rows) < total
+        else f"{count_of(total, 'distinct effect')}."
+    ) + (" Lines are 95% intervals." if intervals else " No interval is recorded.")
+
+
+def _about_heatmap(rows: list[Row]) -> str:
+    fewest, most = (pick(row["examples"] for row in rows) for pick in (min, max))
+    counts = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    return f"Each cell is a percent of {counts} examples. A box marks the task's own depth. " + (
+        "The run does not record its training, so nothing is marked as held out."
+        if rows[0]["held_out_depth"] is None
+        else "Orange bars mark the depths and loops that training never had."
+    )
+
+
+def _about_repair(rows: list[Row]) -> str:
+    return (
+        "Among examples whose right answer has settled. Repair (wrong → right) is a share of "
+        "those wrong at t, damage of those right at t, and net gain of all."
+        if rows[0]["scope"] == "post_nominal"
+        else "No right answer settles within these loops, so these changes are observations, "
+        "and not repair or damage."
+    )
+
+
+def _about_survival(rows: list[Row]) -> str:
+    return (
+        "{solved:,} examples were solved, and {never_solved:,} never. Survival is a share of those "
+        "still observed; the censored ones ran out of loops."
+    ).format_map(rows[0])
+
+
+_OF_A_MODEL = ("run_id", "model_id")
+_OF_A_CONDITION = (*_OF_A_MODEL, "condition")
+_EMITTED = ("pivotal_token", "thought_anchor")
+
+
+def _effects(name: str, view: str, table: str) -> Kind:
+    title, query = f"The strongest {view.replace('_', ' ')}", template("effects")
+    return Kind(name, title, _about_effects, query, (table,), _OF_A_MODEL, name, {"view": view})
+
+
+def _looped(name: str, title: str, caption: Any, chart: str, **values: str) -> Kind:
+    return Kind(name, title, caption, template(chart), (), _OF_A_CONDITION, chart, values)
+
+
+OF_A_RUN = (
+    _effects("pivots", "pivotal_tokens", "pivotal_token"),
+    _effects("anchors", "thought_anchors", "thought_anchor"),
+    Kind(
+        "categories",
+        "Tokens and sentences by category",
+        "Categories come from keywords. The 20 commonest of each kind are shown.",
+        template("categories"),
+        _EMITTED,
+        _OF_A_MODEL,
+        "categories",
+    ),
+    _view("emitted_summary", "Tokens and sentences", *_EMITTED),
+    Kind(
+        "search_ends",
+        "How the searches ended",
+        "An unresolved trace used up its rollouts, and may hold more than was found.",
+        template("search_ends"),
+        ("searches",),
+    ),
+    _view("latent_summary", "Latent events", "latent_metatoken"),
+    _view("link_tests", "Permutation tests", "link_tests"),
+    _view("interventions", "Interventions", "interventions"),
+    Kind("verdicts", "Audit", "See the audits view.", template("verdicts"), ("audits",)),
+    _view("bank_summary", "The bank", "samples"),
+    _view("bank_conditions", "By condition", "samples"),
+    _view("single_answer_accuracy", "One answer per example", "readout"),
+    _view("stop_summary", "Real early stopping", "readout"),
+    _view("questions", "Questions", "questions"),
+)
+OF_A_SWEEP = (
+    _looped(
+        "heatmap",
+        "Final answer right, by task depth and loop",
+        _about_heatmap,
+        "heatmap",
+        accuracy="final_accuracy",
+        examples="examples",
+    ),
+    _looped(
+        "steps",
+        "That loop's own step right, by task depth and loop",
+        _about_heatmap,
+        "heatmap",
+        accuracy="intermediate_accuracy",
+        examples="intermediate_examples",
+    ),
+    _looped("repair", "What one more loop does", _about_repair, "repair"),
+    _looped("survival", "Survival of a right answer", _about_survival, "survival"),
+    _looped(
+        "margins",
+        "Margin of the final answer",
+        "Its logit less the best other one. Under 1 counts as fragile, and 0 or less as wrong.",
+        "margins",
+    ),
+    _view("sweep_summary", "Over all depths"),
+    _view("depth_summary", "By depth"),
+)
+OF_A_FIT = (_view("study_fits", "Scores"), _view("study_checks", "Checks"))
+OF_A_STUDY = tuple(
+    Kind(name, title, caption, template("seeds"), (), ("study_id",), "seeds", {"accuracy": column})
+    for name, title, caption, column in (
+        ("seeds", "Accuracy of each seed", "A tick marks a condition's mean.", "accuracy"),
+        (
+            "groups",
+            "Four-group accuracy of each seed",
+            'The mean over both labels, with and without "not". That word alone scores 0.5.',
+            "four_group_accuracy",
+        ),
+    )
+)
+CURVE = Kind(
+    "curve",
+    "Chance of success along the trace",
+    "Fitted to all rollouts, with a 95% band. The fit prefers steps. Each Δ is from rollouts of "
+    "its own, so it need not equal the step.",
+    template("curve"),
+    by=("run_id", "trace_id"),
+    chart="curve",
+)
+METATOKENS = Kind(
+    "metatokens",
+    "Metatokens by layer and position",
+    _about_grid,
+    template("metatokens"),
+    by=("run_id", "trace_id", "readout_method"),
+    chart=_readout_of,
+)
+WINDOW = Kind(
+    "window",
+    "Metatokens before the event",
+    _about_grid,
+    template("window"),
+    by=("run_id", "source_event_id", "readout_method"),
+    chart=_readout_of,
+)

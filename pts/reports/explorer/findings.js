@@ -1,0 +1,84 @@
+// One token or sentence: its effect, the rollouts on each side, and the chains through it.
+
+const NOUNS = { pivotal_token: "Pivotal token", thought_anchor: "Thought anchor", latent_metatoken: "Metatoken" };
+
+function deltaChip(type, delta) {
+  if (delta == null) return el("span.chip", "not measured");
+  const colour = colourAt(type, delta);
+  const style = type === "pivotal_token" ? { background: colour } : { boxShadow: `inset 0 -3px ${colour}` };
+  return el("span.chip", { style }, `${arrow(delta)} ${signed(delta)}`);
+}
+
+function readoutChip(row) {
+  const scale = scaleOf(row);
+  const style = { background: colourAt(scale, row[scale]), color: row[scale] > 0.68 ? "white" : "" };
+  return el("span.chip", { style }, `${scale === "readout_cosine" ? "cos" : "p"} ${row[scale].toFixed(2)}`);
+}
+
+function effectSummary(event) {
+  const hasInterval = event.delta_low != null && event.delta_high != null;
+  const at = (x) => `${50 + 50 * x}%`;
+  const rate = (p, n) => (p == null ? "–" : p.toFixed(2)) + (n == null ? "" : ` (n = ${n})`);
+  const facts = [
+    ["Δ P(success)", deltaChip(event.event_type, event.prob_delta)],
+    ["95% interval", hasInterval ? `[${signed(event.delta_low)}, ${signed(event.delta_high)}]` : "not recorded"],
+    [event.intervention_type === "replace_sentence" ? "With another" : "Before", rate(event.prob_before, event.n_before)],
+    ["After", rate(event.prob_after, event.n_after)],
+    event.token_prob != null && ["Token's own chance", cellText(Number(event.token_prob.toPrecision(3)))],
+    ["Category", categoryOf(event)],
+  ];
+  return [
+    el("dl.facts", facts.filter(Boolean).map(([name, value]) => el("div", el("dt", name), el("dd", value)))),
+    hasInterval && el(
+      "div.interval",
+      { "aria-hidden": true },
+      el("i.span", { style: { left: at(event.delta_low), right: at(-event.delta_high) } }),
+      el("i.dot", { style: { left: at(event.prob_delta) } }),
+      ["−1", "0", "+1"].map((tick) => el("span", tick)),
+    ),
+  ];
+}
+
+const outcome = (success) =>
+  el("span.outcome", { "data-success": String(success) }, success == null ? "?" : success ? "✓" : "✗");
+
+// `prefixOf` gives the text that a rollout of this prefix length went on from.
+function rolloutSides({ event, sides }, prefixOf) {
+  if (!sides.length) return null;
+  const titles = {
+    before: event.intervention_type === "replace_sentence" ? "With another sentence" : "From before it",
+    after: "From after it",
+  };
+  const column = (side) => el(
+    "section.side",
+    { "data-side": side.side },
+    el("h4", titles[side.side], el("small", `${side.successes} of ${side.rollouts} right`)),
+    el("p.answers", "Answers: ", side.answers.map(({ answer, success, rollouts }) =>
+      el("span.answer", outcome(success), answer == null ? el("em", "none") : token(answer.slice(0, 40)), ` ×${rollouts}`),
+    )),
+    side.examples.map(({ text, success, finish_reason }) => el(
+      "p.rollout",
+      outcome(success),
+      el("span.text", el("span.context", prefixOf(side.prefix_length)), text, finish_reason === "length" && el("em", " (cut off)")),
+    )),
+  );
+  return [el("div.sides", sides.map(column)), note("The four commonest answers, and the first rollouts drawn. The effect_rollouts view has them all.")];
+}
+
+function chainList({ chains }) {
+  if (!chains.length) return note("No chain runs through it. pts enrich and pts link look for them.");
+  const steps = (chain) => [
+    chain.latent_label != null && el(
+      "span.step", token(chain.latent_label), readoutChip(chain),
+      el("small", `${chain.readout_method}, layer ${chain.layer}`, chain.lead != null && `, ${chain.lead} before`),
+    ),
+    chain.token_label != null && el("span.step", token(chain.token_label), deltaChip("pivotal_token", chain.token_prob_delta)),
+    chain.sentence_label != null && el("span.step", token(chain.sentence_label), deltaChip("thought_anchor", chain.sentence_prob_delta)),
+  ].filter(Boolean);
+  const isOneRun = chains.every((chain) => chain.run_id === chains[0].run_id);
+  return [
+    el("h4", "Latent → token → sentence"),
+    el("ul.chains", chains.map((chain) => el("li", steps(chain), !isOneRun && el("small", `run ${shortId(chain.run_id)}`)))),
+    note(`The strongest ${chains.length} of ${whole(chains[0].total)} in the chains view. A link is a heuristic, not an effect.`),
+  ];
+}

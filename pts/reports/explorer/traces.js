@@ -1,0 +1,141 @@
+// The list of traces, and one trace with its findings, its curve and its metatokens.
+
+const traceKey = ({ trace }) => `${trace.run_id}/${trace.trace_id}`;
+const latentsOf = (page) => page.exhibits.filter(({ name }) => name === "metatokens").flatMap(recordsOf);
+const shownOf = (page) => page.findings.filter(({ event }) => passes(event));
+const strongest = (findings) =>
+  findings.reduce((a, b) => (Math.abs(b.event.prob_delta) > Math.abs(a.event.prob_delta) ? b : a), findings[0]);
+
+function isListed(page) {
+  page.words ??= [
+    page.trace.trace_id, page.trace.query, page.tokens.join(""),
+    ...page.findings.map(({ event }) => event.label), ...latentsOf(page).map((row) => row.label),
+  ].join("\n").toLowerCase();
+  if (!matchesSearch(page.words) || (filter.run && page.trace.run_id !== filter.run)) return false;
+  if (shownOf(page).length) return true;
+  return !filtersEffects() && (!filter.category || latentsOf(page).some(passes));
+}
+
+// The address holds the run, the trace and the event, so that a view can be bookmarked.
+function tracesPage([runId, traceId, eventId]) {
+  let current = DATA.traces.find((page) => traceKey(page) === `${runId}/${traceId}`);
+  let shownBefore;
+  const list = el("nav.list", { "aria-label": "Traces" });
+  const detail = el("article.trace");
+  const choose = (page, id) => {
+    [current, eventId] = [page, id];
+    history.replaceState(null, "", address("traces", page.trace.run_id, page.trace.trace_id, id));
+    update();
+  };
+  const update = () => {
+    const listed = DATA.traces.filter(isListed);
+    const page = listed.includes(current) ? current : listed[0];
+    const [focus, { scrollTop }] = [document.activeElement?.dataset.focus, list];
+    const textTop = detail.querySelector(".generated")?.scrollTop;
+    list.replaceChildren(
+      el("p.count", `${whole(listed.length)} of ${countOf(DATA.traces.length, "trace")}`),
+      ...listed.map((other) => traceEntry(other, other === page, () => choose(other))),
+    );
+    detail.replaceChildren(page ? traceView(page, eventId, (id) => choose(page, id)) : note("No trace passes the filters."));
+    list.scrollTop = scrollTop;
+    detail.querySelector(".generated")?.scrollTo(0, page === shownBefore ? textTop : 0);
+    shownBefore = page;
+    if (focus) document.querySelector(`[data-focus="${CSS.escape(focus)}"]`)?.focus({ preventScroll: true });
+  };
+  const events = DATA.traces.flatMap((page) => [...page.findings.map(({ event }) => event), ...latentsOf(page)]);
+  const bar = filterBar(events, DATA.traces.map(({ trace }) => trace.run_id), update);
+  update();
+  return [bar, warning(DATA.subsets.traces), el("div.split", list, detail)];
+}
+
+function traceEntry(page, isCurrent, onclick) {
+  const shown = shownOf(page);
+  const top = strongest(shown)?.event;
+  return el(
+    "button.entry",
+    { onclick, "aria-current": isCurrent, "data-focus": traceKey(page) },
+    el("span.question", page.trace.query),
+    el(
+      "span.meta", outcome(page.trace.success), top && deltaChip(top.event_type, top.prob_delta),
+      el("small", countOf(shown.length, "finding")),
+    ),
+  );
+}
+
+function traceView(page, eventId, onPick) {
+  const { trace } = page;
+  const shown = shownOf(page);
+  const pivots = shown.filter(({ event }) => event.event_type === "pivotal_token");
+  const finding = shown.find(({ event }) => event.event_id === eventId) ?? strongest(pivots) ?? strongest(shown);
+  const selected = finding?.event.event_id;
+  const hidden = page.findings.length - shown.length;
+  const card = (exhibit) => exhibitCard(exhibit, { filtered: true, selected: finding?.event, onPick });
+  const text = el(
+    "section.card.written",
+    el("h2.question", trace.query),
+    el(
+      "p.meta", outcome(trace.success),
+      el("span", trace.answer == null ? "no answer found" : ["answer ", token(trace.answer)]),
+      trace.finish_reason === "length" && el("span", "cut off at the token limit"),
+      el("a", { href: address("runs", trace.run_id) }, `run ${shortId(trace.run_id)}`),
+      el("span", `trace ${shortId(trace.trace_id)}`),
+    ),
+    partialWarning(trace.run_id),
+    trace.is_unresolved && warning("The search used up its rollouts here, so this trace may hold more than is marked."),
+    traceText(page, shown.map(({ event }) => event), selected, onPick),
+    note(page.findings.length ? "Select a pivot (filled) or an anchor (underlined). ▲ helps and ▼ hurts." : "No pivot or anchor is stored for it."),
+    hidden && warning(`The filters hide ${countOf(hidden, "finding")}.`),
+    disclosure("Prompt", () => el("pre", trace.prompt)),
+  );
+  return el("div.panes", el("div.pane", text, page.exhibits.map(card)), finding && findingView(page, finding));
+}
+
+function traceText({ trace, tokens }, events, selected, onPick) {
+  const startsAt = (type) => new Map(
+    events.filter((e) => e.event_type === type).map((e) => [e.token_start - trace.prompt_length, e]),
+  );
+  const [pivots, anchors] = [startsAt("pivotal_token"), startsAt("thought_anchor")];
+  const button = (name, event, style, ...content) => el(
+    name,
+    {
+      style, "data-focus": event.event_id, "aria-pressed": String(event.event_id === selected),
+      title: `${NOUNS[event.event_type]}, Δ ${signed(event.prob_delta)}`, onclick: () => onPick(event.event_id),
+    },
+    content,
+  );
+  const text = el("p.text.generated");
+  let [sentence, anchor] = [null, null];
+  tokens.forEach((piece, index) => {
+    if (anchors.has(index)) {
+      anchor = anchors.get(index);
+      const colour = colourAt("thought_anchor", anchor.prob_delta);
+      sentence = el("span.sentence", { style: { borderColor: colour } });
+      text.append(button("button.anchor", anchor, { borderColor: colour }, `${arrow(anchor.prob_delta)} ${signed(anchor.prob_delta)}`), sentence);
+    }
+    const [parent, pivot] = [sentence ?? text, pivots.get(index)];
+    if (pivot) {
+      const style = { background: colourAt("pivotal_token", pivot.prob_delta) };
+      parent.append(button("button.pivot", pivot, style, piece.replaceAll("\n", "↵") || "�", el("sup", arrow(pivot.prob_delta))));
+      parent.append("\n".repeat(piece.split("\n").length - 1));
+    } else parent.append(piece);
+    if (anchor && index + 1 >= anchor.token_end - trace.prompt_length) [sentence, anchor] = [null, null];
+  });
+  text.normalize();
+  return text;
+}
+
+function findingView(page, finding) {
+  const { event } = finding;
+  const prefixOf = (length) => {
+    const before = [...page.tokens.slice(0, length - page.trace.prompt_length).join("")];
+    return (before.length > 36 ? "…" : "") + before.slice(-36).join("");
+  };
+  return el(
+    "section.card.finding",
+    { id: "finding" },
+    el("h3", `${NOUNS[event.event_type]} `, token(event.label), el("small", `at token ${event.token_start}`)),
+    effectSummary(event),
+    rolloutSides(finding, prefixOf),
+    chainList(finding),
+  );
+}

@@ -1,0 +1,212 @@
+"""Charts of tokens, sentences and latent events."""
+
+from pts.reports.colours import BLUE, GREEN, GREY, ORANGE, PURPLE
+from pts.reports.specs import (
+    SHARE,
+    WHOLE,
+    Spec,
+    calculate,
+    colour_of,
+    layer,
+    named,
+    number,
+    ordinal,
+    spaced,
+    tooltip,
+)
+
+_INK = "#1f2937"
+
+
+def curve() -> Spec:
+    """Pivots are triangles over the curve, and anchors are bars under them."""
+    fitted = "!datum.event_type"
+    pivots, anchors = (f"datum.event_type == '{k}'" for k in ("pivotal_token", "thought_anchor"))
+    finding = tooltip("label", "position", "prob_delta")
+    is_selected = "datum.event_id == selected"
+    words = {"type": "text", "fontSize": 11, "limit": 130}
+    # Only the largest are named, on two lines in turn, so that names seldom collide.
+    named_pivots = [
+        {"filter": pivots},
+        *calculate(size="abs(datum.prob_delta)"),
+        {"window": [{"op": "row_number", "as": "rank"}], "sort": [_descending("size")]},
+        {"filter": "datum.rank <= max(2, width / 110)"},
+        {"window": [{"op": "row_number", "as": "turn"}], "sort": [{"field": "position"}]},
+        *calculate(name=f"{spaced('label')} + '  ' + format(datum.prob_delta, '+.2f')"),
+    ]
+    return {
+        "height": 160,
+        "params": [{"name": "selected", "value": ""}],
+        "usermeta": {"margin": 62},
+        "encoding": {"x": number("position", "token, counted from the prompt's start", **WHOLE)},
+        "resolve": {"scale": {"color": "independent"}},
+        "layer": [
+            layer(
+                {"type": "area", "interpolate": "step-after", "color": GREY, "opacity": 0.22},
+                fitted,
+                y=number("prob_low", "P(success)", **SHARE),
+                y2={"field": "prob_high"},
+            ),
+            layer(
+                {"type": "line", "interpolate": "step-after", "color": _INK},
+                fitted,
+                y=number("prob", "P(success)"),
+            ),
+            layer(
+                {"type": "rule", "strokeWidth": 6, "opacity": 0},
+                fitted,
+                tooltip=tooltip("label", "position", "prob", "prob_low", "prob_high", "rollouts"),
+            ),
+            layer(
+                {"type": "rule", "y": -6, "cursor": "pointer"},
+                anchors,
+                x2={"field": "token_end"},
+                size={"value": {"expr": f"{is_selected} ? 8 : 5"}},
+                color=colour_of("thought_anchor", "prob_delta", "sentence Δ"),
+                tooltip=finding,
+            ),
+            layer(
+                {"type": "rule", "strokeDash": [3, 3], "color": GREY},
+                pivots,
+                size={"value": {"expr": f"{is_selected} ? 2.5 : 1"}},
+            ),
+            layer(
+                {"type": "point", "y": -20, "size": 170, "opacity": 1, "cursor": "pointer"}
+                | {"filled": True, "stroke": _INK, "strokeWidth": 0.7},
+                pivots,
+                shape={"value": {"expr": "datum.prob_delta > 0 ? 'triangle-up' : 'triangle-down'"}},
+                color=colour_of("pivotal_token", "prob_delta", "token Δ"),
+                tooltip=finding,
+            ),
+            {"transform": named_pivots}
+            | layer(
+                words
+                | {"y": {"expr": "datum.turn % 2 ? -35 : -48"}}
+                | {
+                    "align": {
+                        "expr": "scale('x', datum.position) > width - 60 ? 'right' : 'center'"
+                    }
+                },
+                text={"field": "name"},
+            ),
+        ],
+    }
+
+
+def _descending(field: str) -> Spec:
+    return {"field": field, "order": "descending"}
+
+
+def grid(readout: str) -> Spec:
+    """Wraps like text, at `per_band` positions, so that every cell has room for its token.
+
+    The 8 positions before `selected_at` are shaded.
+    """
+    title = "lens cosine" if readout == "readout_cosine" else "lens probability"
+    text = {"type": "text", "fontSize": 11, "limit": 56}
+    y = ordinal("layer", "layer", sort="descending", axis={"domain": False, "ticks": False})
+    hover = tooltip("label", "category", "layer", "position", readout)
+    heads = "datum.row == 1"
+    return {
+        "params": [{"name": "per_band", "value": 10}, {"name": "selected_at", "value": None}],
+        "usermeta": {"margin": 45, "band_step": 60},
+        "transform": [
+            {
+                "window": [{"op": "row_number", "as": "rank"}],
+                "groupby": ["position", "layer"],
+                "sort": [_descending(readout)],
+            },
+            {"filter": "datum.rank == 1"},
+            {"window": [{"op": "dense_rank", "as": "column"}], "sort": [{"field": "position"}]},
+            {"window": [{"op": "row_number", "as": "row"}], "groupby": ["position"]},
+            *calculate(
+                band="floor((datum.column - 1) / per_band)",
+                slot="(datum.column - 1) % per_band",
+                read=spaced("label"),
+                written=spaced("token"),
+            ),
+        ],
+        "facet": {"row": {"field": "band", "type": "ordinal", "header": None}},
+        "spacing": 12,
+        "spec": {
+            "width": {"step": 60},
+            "height": {"step": 19},
+            "encoding": {"x": ordinal("slot", axis=None)},
+            "layer": [
+                layer(
+                    {"type": "rect", "y": -28, "y2": -1, "color": "#dfe3e9"},
+                    f"{heads} && selected_at && inrange(selected_at - datum.position, [1, 8])",
+                ),
+                layer(
+                    {"type": "rect", "stroke": "white"},
+                    y=y,
+                    color=colour_of(readout, readout, title),
+                    tooltip=hover,
+                ),
+                layer(
+                    text | {"color": {"expr": f"datum.{readout} > 0.68 ? 'white' : '{_INK}'"}},
+                    y=y,
+                    text={"field": "read"},
+                    tooltip=hover,
+                ),
+                layer(text | {"y": -8, "fontWeight": "bold"}, heads, text={"field": "written"}),
+                layer(
+                    text | {"y": -21, "fontSize": 9, "color": GREY},
+                    heads,
+                    text={"field": "position"},
+                ),
+            ],
+        },
+    }
+
+
+def effects(scale: str) -> Spec:
+    fall, rise = (ORANGE, BLUE) if scale == "pivotal_token" else (PURPLE, GREEN)
+    colour = {"value": {"expr": f"datum.prob_delta > 0 ? '{rise}' : '{fall}'"}}
+    x: Spec = {
+        "title": "change in P(success)",
+        "scale": {"domain": [-1, 1]},
+        "axis": {"tickCount": 5},
+    }
+    in_context = "'…' + datum.before + '«' + datum.label + '»'"
+    name = in_context if scale == "pivotal_token" else "trim(datum.label)"
+    y = ordinal("name", sort={"field": "place"}, axis={"ticks": False, "domain": False})
+    return {
+        "height": {"step": 19},
+        "usermeta": {"margin": 200 if scale == "pivotal_token" else 290},
+        "transform": calculate(name=f"datum.place + '. ' + {name}"),
+        "layer": [
+            layer({"type": "rule", "color": GREY}, x={"datum": 0, "type": "quantitative"}),
+            layer(
+                {"type": "rule", "strokeWidth": 2},
+                "isValid(datum.delta_low)",
+                x=number("delta_low", **x),
+                x2={"field": "delta_high"},
+                y=y,
+                color=colour,
+            ),
+            layer(
+                {"type": "circle", "size": 70, "opacity": 1},
+                x=number("prob_delta", **x),
+                y=y,
+                color=colour,
+                tooltip=tooltip(
+                    "label", "query", "prob_delta", "delta_low", "delta_high", "n_before", "n_after"
+                ),
+            ),
+        ],
+    }
+
+
+def categories() -> Spec:
+    return {
+        "height": {"step": 18},
+        "usermeta": {"margin": 150},
+        **layer(
+            "bar",
+            x=number("events", "events", axis=WHOLE["axis"]),
+            y=ordinal("category", sort="-x"),
+            color=named("event_type", {"pivotal_token": "#374151", "thought_anchor": "#b6bcc6"}),
+            tooltip=tooltip("event_type", "category", "events"),
+        ),
+    }

@@ -1,0 +1,39 @@
+-- The $most strongest chains through each event. Whole ones come first, and then those whose latent
+-- token was read over one token ahead, where a lens is not just guessing the next one.
+with members as (
+    select *, unnest([token_event_id, sentence_event_id]) as event_id
+    from chains
+    where run_id in $runs
+)
+select
+    event_id,
+    run_id,
+    latent_label,
+    readout_method,
+    layer,
+    lead,
+    readout_score,
+    readout_cosine,
+    token_label,
+    token_prob_delta,
+    sentence_label,
+    sentence_prob_delta,
+    count(*) over (partition by event_id) as total,
+    row_number() over (
+        partition by event_id
+        order by
+            latent_event_id is null,
+            token_event_id is null or sentence_event_id is null,
+            lead <= 1,
+            latent_link_strength desc,
+            run_id,
+            readout_score desc,
+            readout_cosine desc,
+            latent_event_id,
+            token_event_id,
+            sentence_event_id
+    ) as place
+from members
+where $chosen
+qualify place <= $most
+order by event_id, place

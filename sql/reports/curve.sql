@@ -1,0 +1,23 @@
+-- The fitted chance of success along a trace, and then the trace's tokens and sentences.
+select
+    run_id,
+    trace_id,
+    position,
+    label,
+    round(prob::double, 4) as prob,
+    round(prob_low::double, 4) as prob_low,
+    round(prob_high::double, 4) as prob_high,
+    rollouts
+from success_curves
+where $chosen
+union all by name
+select run_id, trace_id, position, label, event_id, event_type, category, prob_delta
+from pivotal_tokens
+where $chosen
+union all by name
+select
+    run_id, trace_id, token_start as position, token_end, label, event_id, event_type, category,
+    prob_delta
+from thought_anchors
+where $chosen
+order by position, event_type nulls first

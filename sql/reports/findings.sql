@@ -1,0 +1,22 @@
+-- The $most largest effects among a run's tokens and sentences, with those that it brought second.
+select
+    event_id,
+    event_type,
+    trace_id,
+    model_id,
+    query,
+    right(context, 200) as context_tail,
+    label,
+    category,
+    prob_before,
+    prob_after,
+    prob_delta,
+    delta_low,
+    delta_high,
+    n_before,
+    n_after,
+    count(*) over () as total
+from (from pivotal_tokens union all by name from thought_anchors)
+where $chosen or event_id in (select event_id from memberships where $chosen)
+order by abs(prob_delta) desc, event_id
+limit $most

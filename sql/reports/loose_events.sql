@@ -1,0 +1,68 @@
+-- One row per event that stands on no trace of these runs: the $most strongest of each scale, with
+-- runs taking turns. A latent event that was read before one of them is shown with it instead.
+with brought as (
+    select event_id from memberships where $chosen
+),
+pages as (
+    select run_id, trace_id from traces where $chosen
+    union
+    select run_id, trace_id from searches where $chosen
+),
+emitted as (
+    select * from (from pivotal_tokens union all by name from thought_anchors)
+    where $chosen or event_id in (from brought)
+),
+latents as (
+    select * from latent_metatokens
+    where $chosen or event_id in (from brought)
+),
+loose as (
+    select event_id, run_id, event_type, null as readout_method, abs(prob_delta) as size
+    from emitted
+    anti join pages using (run_id, trace_id)
+    union all
+    select event_id, run_id, event_type, readout_method, coalesce(readout_score, readout_cosine)
+    from latents
+    anti join pages using (trace_id)
+    anti join emitted on emitted.event_id = latents.source_event_id and latents.position_frame = 'offset'
+),
+ranked as (
+    select
+        *,
+        row_number() over (
+            partition by run_id, event_type, readout_method order by size desc, event_id
+        ) as place
+    from loose
+),
+kept as (
+    select event_id, place, count(*) over () as total
+    from ranked
+    qualify row_number() over (partition by event_type order by place, event_id) <= $most
+)
+select
+    event_id,
+    event_type,
+    run_id,
+    run_status,
+    model_id,
+    query,
+    if(length(context) > 600, '…' || right(context, 600), context) as context,
+    label,
+    category,
+    intervention_type,
+    token_prob,
+    prob_before,
+    prob_after,
+    prob_delta,
+    delta_low,
+    delta_high,
+    n_before,
+    n_after,
+    layer,
+    readout_method,
+    readout_score,
+    readout_cosine,
+    total
+from (from emitted union all by name from latents)
+inner join kept using (event_id)
+order by place, event_type desc, event_id

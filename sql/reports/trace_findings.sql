@@ -1,0 +1,26 @@
+-- One row per pivotal token or thought anchor of a trace, with the tokens that it spans.
+select
+    run_id,
+    trace_id,
+    event_id,
+    event_type,
+    label,
+    category,
+    token_start,
+    token_end,
+    intervention_type,
+    token_prob,
+    prob_before,
+    prob_after,
+    prob_delta,
+    delta_low,
+    delta_high,
+    n_before,
+    n_after
+from (
+    select *, position as token_start, position + 1 as token_end from pivotal_tokens
+    union all by name
+    from thought_anchors
+)
+where $chosen
+order by token_start, event_type, event_id
