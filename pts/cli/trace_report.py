@@ -84,6 +84,8 @@ def _event(finding: Finding) -> list[Text]:
         ),
         Text(_lines(event["query"] or ""), "bold"),
     ]
+    if event["is_ruled_out"]:
+        lines.append(Text("An audit ruled this pivot out."))
     if event["event_type"] in _NOUNS:
         return [*lines, Text(context) + _marked(event, event["label"]), *_effect(finding, "")]
     return [*lines, Text(f"{context} ⇢ {_readout(event, event['label'])}")]

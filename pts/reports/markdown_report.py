@@ -113,7 +113,7 @@ def _events(findings: Iterable[Finding]) -> str:
         }
         for event in (found.event for found in findings)
     ]
-    return _table(rows, ("run_id", "run_status", "query", "context", *_OF_AN_EVENT))
+    return _table(rows, ("run_id", "run_status", "query", "context", *_OF_AN_EVENT, "is_ruled_out"))
 
 
 def _table(rows: Sequence[Row], columns: Sequence[str]) -> str:

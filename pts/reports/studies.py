@@ -42,9 +42,7 @@ def study_page(runs: Sequence[Row], warehouse: Warehouse, connection: Connection
         "criteria",
         "The frozen rule",
         "The strongest candidate, {candidate}, against the strongest control, {control}. Every "
-        "criterion must be met. The command pts study report also checks the study's files.".format_map(
-            found
-        ),
+        "criterion must be met.".format_map(found),
     )
     tables = [
         table(

@@ -107,6 +107,7 @@ def grid(readout: str) -> Spec:
     y = ordinal("layer", "layer", sort="descending", axis={"domain": False, "ticks": False})
     hover = tooltip("label", "category", "layer", "position", readout)
     heads = "datum.row == 1"
+    follows_a_gap = "isValid(datum.previous) && datum.position - datum.previous > 1"
     return {
         "params": [{"name": "per_band", "value": 10}, {"name": "selected_at", "value": None}],
         "usermeta": {"margin": 45, "band_step": 60},
@@ -119,11 +120,16 @@ def grid(readout: str) -> Spec:
             {"filter": "datum.rank == 1"},
             {"window": [{"op": "dense_rank", "as": "column"}], "sort": [{"field": "position"}]},
             {"window": [{"op": "row_number", "as": "row"}], "groupby": ["position"]},
+            {
+                "window": [{"op": "lag", "field": "position", "as": "previous"}],
+                "groupby": ["row"],
+                "sort": [{"field": "position"}],
+            },
             *calculate(
                 band="floor((datum.column - 1) / per_band)",
                 slot="(datum.column - 1) % per_band",
                 read=spaced("label"),
-                written=spaced("token"),
+                written=f"({follows_a_gap} ? '… ' : '') + {spaced('token')}",
             ),
         ],
         "facet": {"row": {"field": "band", "type": "ordinal", "header": None}},

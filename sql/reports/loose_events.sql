@@ -62,7 +62,10 @@ select
     readout_method,
     readout_score,
     readout_cosine,
-    total
+    total,
+    if(ruled_out.event_id is null, null, true) as is_ruled_out
 from (from emitted union all by name from latents)
 inner join kept using (event_id)
+left join (select distinct event_id from audits where $chosen and verdict = 'ruled_out') as ruled_out
+    using (event_id)
 order by place, event_type desc, event_id

@@ -9,7 +9,7 @@ select
     category,
     readout_score,
     readout_cosine,
-    '…' || right(context, 7) as token
+    coalesce(right(context, 8), '') as token
 from latent_metatokens
 where $chosen and position_frame = 'offset'
 order by all

@@ -44,6 +44,7 @@ function eventCard(finding) {
     el("h3.question", event.query),
     el("p.meta", el("span", NOUNS[type]), el("span", event.model_id), el("span", `run ${shortId(event.run_id)}`), event.run_status !== "complete" && statusBadge(event.run_status)),
     el("p.text.generated", el("span.context", event.context), marked),
+    event.is_ruled_out && warning("An audit ruled this pivot out: the token is too likely to move success that far."),
     isLatent
       ? el("p.meta", scaleOf(event) !== type && readoutChip(event), el("span", `${event.readout_method ?? "a lens"}, layer ${event.layer ?? "unknown"}`), el("span", categoryOf(event)), el("span", "a readout, not an effect"))
       : effectSummary(event),

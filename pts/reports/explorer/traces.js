@@ -32,13 +32,17 @@ function tracesPage([runId, traceId, eventId]) {
     const page = listed.includes(current) ? current : listed[0];
     const [focus, { scrollTop }] = [document.activeElement?.dataset.focus, list];
     const textTop = detail.querySelector(".generated")?.scrollTop;
+    // Charts are drawn a moment later, and the page must not jump meanwhile.
+    detail.style.minHeight = page && page === shownBefore ? `${detail.offsetHeight}px` : "";
     list.replaceChildren(
       el("p.count", `${whole(listed.length)} of ${countOf(DATA.traces.length, "trace")}`),
       ...listed.map((other) => traceEntry(other, other === page, () => choose(other))),
     );
     detail.replaceChildren(page ? traceView(page, eventId, (id) => choose(page, id)) : note("No trace passes the filters."));
     list.scrollTop = scrollTop;
-    detail.querySelector(".generated")?.scrollTo(0, page === shownBefore ? textTop : 0);
+    const text = detail.querySelector(".generated");
+    if (page === shownBefore) text?.scrollTo(0, textTop);
+    else requestAnimationFrame(() => text?.scrollTo(0, (text.querySelector("[aria-pressed=true]")?.offsetTop ?? 0) - 80));
     shownBefore = page;
     if (focus) document.querySelector(`[data-focus="${CSS.escape(focus)}"]`)?.focus({ preventScroll: true });
   };
