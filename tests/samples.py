@@ -31,7 +31,7 @@ def latent(name, score=0.5, method="logit_lens", **fields):
 
 def loop_event(kind, name, **fields):
     answer = {"prediction": "T", "final_target": "F", "final_correct": False, "label": "T"}
-    return kind(event_id=name, example_id="e", loop_index=1, **COMMON | answer | fields)
+    return kind(event_id=name, example_id="e", **COMMON | answer | {"loop_index": 1} | fields)
 
 
 def one_of_each():

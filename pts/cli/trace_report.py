@@ -29,7 +29,7 @@ def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
         for finding in events.items:
             console.print(*_event(finding), sep="\n", end="\n\n")
         note(f"{len(events.items):,} of {events.total:,} events; --limit shows more of each scale.")
-    elif "readout" in contents.counts([run])[run["run_id"]] and not study_of(run):
+    elif "readout" in contents.counts[run["run_id"]] and not study_of(run):
         print_loop_report(contents.warehouse, run["run_id"])
     else:
         print(printable(f"Run {run['run_id'][:12]}, of kind {run['kind']}, is {run['status']}."))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Generic, TypeVar
 
@@ -104,8 +105,7 @@ class Contents:
             self._holders[segment.table].add(segment.run_id)
 
     def run_pages(self, runs: Sequence[Row]) -> list[RunPage]:
-        counts = self.counts(runs)
-        pages = {run["run_id"]: RunPage(run, counts[run["run_id"]]) for run in runs}
+        pages = {run["run_id"]: RunPage(run, self.counts[run["run_id"]]) for run in runs}
         fits = {run["run_id"] for run in runs if study_of(run)}
 
         def add(kind: kinds.Kind, run_ids: Iterable[str]) -> set[str]:
@@ -124,9 +124,10 @@ class Contents:
             add(kind, fits)
         return list(pages.values())
 
-    def counts(self, runs: Sequence[Row]) -> dict[str, dict[str, int]]:
-        """Return each run's events, by kind."""
-        counts: dict[str, dict[str, int]] = {run["run_id"]: {} for run in runs}
+    @cached_property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """Each run's events, by kind."""
+        counts: dict[str, dict[str, int]] = {run_id: {} for run_id in self.statuses}
         for row in rows_of(self._connection, template("run_counts"), {"run_id": counts}):
             counts[row["run_id"]][row["event_type"]] = row["events"]
         return counts
@@ -186,7 +187,8 @@ class Contents:
         findings: dict[tuple[str, str], list[Finding]] = defaultdict(list)
         for found in self._findings(rows_of(connection, template("trace_findings"), within), {}):
             findings[found.event.pop("run_id"), found.event.pop("trace_id")].append(found)
-        curves = _by("trace_id", kinds.CURVE.exhibits(connection, within))
+        drawn = kinds.CURVE.exhibits(connection, within)
+        curves = _by("trace_id", (curve for curve in drawn if curve.rows[0]["prob"] is not None))
         lenses = {"run_id": self._having("latent_metatoken")} | traces
         grids = _by("trace_id", kinds.METATOKENS.exhibits(connection, lenses))
         pages = []

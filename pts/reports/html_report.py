@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import is_dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -41,7 +42,7 @@ def write_explorer(contents: Contents, path: Path, traces: Sequence[str] = ()) -
     """Return a statement of each subset that was taken."""
     data = _data(contents, traces)
     scripts = [
-        vl_convert.javascript_bundle(None, vl_version=VEGA_LITE),  # type: ignore[arg-type]
+        _vega(),
         "\n".join(_read(f"{name}.js") for name in _SCRIPTS),
     ]
     page = Template(_read("page.html")).substitute(
@@ -59,9 +60,8 @@ def write_explorer(contents: Contents, path: Path, traces: Sequence[str] = ()) -
 def _data(contents: Contents, prefixes: Sequence[str]) -> dict[str, Any]:
     latest = contents.runs[::-1][:MOST_RUNS]
     detailed = sorted(latest, key=lambda run: study_of(run) is not None)[:MOST_RUN_PAGES]
-    counts = contents.counts(latest)
     sections: dict[str, Subset[Any]] = {
-        "runs": Subset([_listed(run, counts) for run in latest], len(contents.runs)),
+        "runs": Subset([_listed(run, contents.counts) for run in latest], len(contents.runs)),
         "exhibits": _exhibits(contents.run_pages(detailed)),
         "traces": contents.traces(MOST_TRACES, prefixes),
         "events": contents.loose_events(MOST_EVENTS),
@@ -142,6 +142,11 @@ def _plain(value: Any) -> Any:
 def _json(value: Any) -> str:
     # With no "<", no text can end the script element that holds it.
     return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+@cache
+def _vega() -> str:
+    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", vl_version=VEGA_LITE)
 
 
 def _read(name: str) -> str:

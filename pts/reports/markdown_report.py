@@ -63,11 +63,12 @@ def _blocks(contents: Contents, prefixes: Sequence[str], subsets: list[str]) -> 
         return subset.items
 
     latest = contents.runs[::-1]
-    listed = stated(Subset(latest[:MOST_RUNS], len(latest)), "runs, the latest first")
+    # A study's finished fits are in its own section.
+    plain = [run for run in latest if not study_of(run) or run["status"] != "complete"]
+    listed = stated(Subset(plain[:MOST_RUNS], len(plain)), "runs, the latest first")
     yield "## Runs"
     short = [run | {"run_id": run["run_id"][:12]} for run in listed]
     yield _table(short, ("run_id", "status", "kind", "model_id", "dataset_id", "started_at"))
-    plain = [run for run in latest if not study_of(run)]
     for page in contents.run_pages(stated(Subset(plain[:MOST_RUN_PAGES], len(plain)), "run pages")):
         yield from _run(page)
     traces = contents.traces(MOST_TRACES, prefixes)

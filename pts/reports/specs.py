@@ -21,7 +21,7 @@ CONFIG: Spec = {
     },
     "legend": {
         "orient": "bottom",
-        "offset": 10,
+        "layout": {"bottom": {"margin": 24, "offset": 10}},
         "titleFontWeight": "normal",
         "gradientLength": 140,
         "gradientThickness": 9,

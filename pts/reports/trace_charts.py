@@ -206,12 +206,13 @@ def effects(scale: str) -> Spec:
 
 def categories() -> Spec:
     return {
-        "height": {"step": 18},
+        "height": {"step": 12},
         "usermeta": {"margin": 150},
         **layer(
             "bar",
-            x=number("events", "events", axis=WHOLE["axis"]),
-            y=ordinal("category", sort="-x"),
+            x=number("events", "events", axis=WHOLE["axis"], stack=None),
+            y=ordinal("category", sort={"field": "events", "op": "max", "order": "descending"}),
+            yOffset={"field": "event_type"},
             color=named("event_type", {"pivotal_token": "#374151", "thought_anchor": "#b6bcc6"}),
             tooltip=tooltip("event_type", "category", "events"),
         ),

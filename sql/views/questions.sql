@@ -1,14 +1,17 @@
 -- One row per question that a run has finished with. skip_reason is null if it was searched.
 -- The baseline is the first batch from the bare prompt, which decided whether to search it.
 create or replace view questions as
-with marked as (
+with budgets as materialized (
+    select run_id, (settings ->> 'num_samples')::integer as samples from runs
+),
+marked as (
     select
         rollout.*,
         len(rollout.prefix_token_ids) = rollout.prompt_length
         and rollout.purpose = 'search'
-        and rollout.sample_index < (runs.settings ->> 'num_samples')::integer as is_baseline
+        and rollout.sample_index < budgets.samples as is_baseline
     from stored.rollouts as rollout
-    left join runs on runs.run_id = rollout.run_id
+    left join budgets on budgets.run_id = rollout.run_id
 ),
 sampled as (
     select

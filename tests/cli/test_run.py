@@ -82,6 +82,10 @@ def test_replace_sentence_compares_with_sentences_of_another_meaning(cli, sql, m
     assert event["prob_delta"] == pytest.approx(0.8, abs=0.08)
     assert 150 < event["n_before"] < 250
     assert event["metadata"]["alternatives_tested"] == ["Then drop badly."]
+    before = sql(f"from effect_rollouts where event_id = '{event['event_id']}' and side = 'before'")
+    assert len(before) == event["n_before"]
+    assert sum(row["success"] for row in before) / len(before) == event["prob_before"]
+    assert all("drop badly." in row["text"] for row in before)
 
 
 def test_a_finished_run_adds_nothing_even_from_other_paths(cli, markov_flags, markov_folder):

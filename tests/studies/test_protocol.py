@@ -19,6 +19,8 @@ from pts.store.runs import list_runs
 from pts.store.warehouse import Warehouse
 from tests import toys
 from tests.every_kind import command
+from tests.reports.browser import chromium, opened, visit
+from tests.reports.warehouses import data_of, records_of, store_run
 from tests.samples import read_jsonl, write_jsonl
 
 RECIPE = {"epochs": 30, "batch_size": 32, "learning_rate": 0.01, "weight_decay": 0}
@@ -75,6 +77,39 @@ def report(finished):
     for name in ("study", "warehouse"):
         shutil.copytree(finished[0] / name, name)
     return finished[1]
+
+
+def test_the_explorer_gives_the_same_verdict_from_the_warehouse_alone(cli, report):
+    shutil.rmtree("study")
+    assert cli("report", "latest").code == 0
+    (study,) = data_of()["studies"]
+    exhibits = {exhibit["name"]: records_of(exhibit) for exhibit in study["exhibits"]}
+    assert (study["warnings"], exhibits["criteria"]) == (report["warnings"], report["criteria"])
+    columns = ("condition", "seed", "split", "accuracy")
+    assert {tuple(row[c] for c in columns) for row in exhibits["seeds"]} == {
+        tuple(fit[c] for c in columns) for fit in report["fits"]
+    }
+    roles = {row["condition"]: row["role"] for row in exhibits["seeds"]}
+    assert (roles["reader"], roles["blind"], roles["not_rule"]) == (
+        "candidate",
+        "control",
+        "shortcut",
+    )
+    with chromium() as browser, opened(browser, "report.html") as page:
+        assert visit(page, "Studies").inner_text("#verdict").startswith("Eligible for confirmation")
+        dots = page.locator("[data-exhibit=seeds] .role-mark.mark-symbol path")
+        assert dots.count() == len(report["fits"])
+
+
+def test_the_explorer_withholds_or_qualifies_a_doubtful_verdict(cli, report, monkeypatch):
+    monkeypatch.setattr("pts.runners.studies.report.code_hashes", dict)
+    cli("report")
+    assert "not the frozen verdict" in data_of()["studies"][0]["warnings"][-1]
+    first = list_runs(Warehouse())[0]
+    store_run("again", [], kind="fit", seed=first["seed"], settings=first["settings"])
+    cli("report")
+    (study,) = data_of()["studies"]
+    assert study["verdict"] == "No verdict" and "fitted 2 times" in study["warnings"][0]
 
 
 def test_the_published_heads_have_the_published_sizes_and_costs():

@@ -62,8 +62,9 @@ async function draw(node, name, rows, selected, onPick) {
   const values = rows.map((row) => Object.fromEntries(
     Object.entries(row).map(([column, value]) => [column, typeof value === "string" ? oneLine(value) : value]),
   ));
-  // `ast` interprets expressions, as the page allows no eval.
-  const options = { actions: false, renderer: "svg", ast: true };
+  // `ast` interprets expressions, as the page allows no eval. Only errors are logged, since a layer
+  // with no rows, such as that of anchors in a trace with none, would warn.
+  const options = { actions: false, renderer: "svg", ast: true, logLevel: 1 };
   const { view } = await vegaEmbed(node, { ...spec, config, data: { values } }, options);
   views.set(node, view);
   view.addEventListener("click", (_, item) => item?.datum?.event_id && onPick?.(item.datum.event_id));
