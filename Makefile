@@ -18,8 +18,7 @@ demo: setup
 	@echo
 	$(BIN)/pts sql "select event_type, count(*) as events from events group by all order by all"
 	@echo
-	$(BIN)/pts sql "select label, prob_before, prob_after, delta_low, delta_high \
-	  from pivotal_tokens order by abs(prob_delta) desc limit 5"
+	$(BIN)/pts report --output report.html
 
 # Many tests wait on other processes, so three workers keep two cores busy.
 test: setup

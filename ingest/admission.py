@@ -62,7 +62,7 @@ class Admission:
                 characters -= len(values["context"])
                 if "timestamp" not in event.model_fields_set:
                     batch.undated.add(order)
-                events.add(event, order)
+                events.add(event, order=order)
             if characters <= 0:
                 break
         batch.tables.update(events.tables())
@@ -81,7 +81,7 @@ class Admission:
                 if problem := conflict(known, row):
                     problems[order] = problem
                 elif membership := self._membership(known, row, first_index + order):
-                    others.add(membership, order)
+                    others.add(membership, order=order)
             rejects = [self._reject(n, problems[n], first_index + n) for n in sorted(problems)]
             for reject in rejects:
                 others.add(reject)

@@ -35,13 +35,11 @@ class Entry(NamedTuple):
 
 
 @contextmanager
-def open_text(path: Path, *, newline: str | None = None) -> Iterator[TextIO]:
+def open_text(path: Path) -> Iterator[TextIO]:
     """Open UTF-8 text. Bytes that are not UTF-8 survive, for `is_utf8` to find line by line."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(
-            path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline=newline
-        ) as file:
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
             yield file
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or first_line(error)

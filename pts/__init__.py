@@ -44,3 +44,6 @@ _OLD_MODULES = (
 for _name in _OLD_MODULES:
     _module = sys.modules[f"pts.{_name}"] = ModuleType(f"pts.{_name}")
     vars(_module)["__getattr__"] = __getattr__
+    _parent, _, _child = _name.rpartition(".")
+    if _parent:
+        setattr(sys.modules[f"pts.{_parent}"], _child, _module)

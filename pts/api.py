@@ -9,7 +9,7 @@ from pts.compat.factories import (
     make_sentence_event,
     make_token_event,
 )
-from pts.compat.linking import EventLinker, link_events
+from pts.compat.linking import EventLink, EventLinker, link_events
 from pts.compat.oracles import (
     CodeOracle,
     DummyOracle,
@@ -60,6 +60,7 @@ __all__ = [
     "DummyOracle",
     "EventClassifier",
     "EventExporter",
+    "EventLink",
     "EventLinker",
     "EventStorage",
     "LatentMetatokenEvent",

@@ -1,9 +1,10 @@
 """Checks imported pivots against the 1 − π bound: one forward pass each, and no sampling."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pts.errors import PtsError
-from pts.runners.models.loading import LanguageModel, current_threads, hardware_of
+from pts.runners.models.loading import LanguageModel, current_threads, using_threads
 from pts.runners.observer import Observer
 from pts.runners.origins import Origins, UnverifiableError, of_one_model, token_id_of
 from pts.runners.sampling.distribution import next_tokens
@@ -13,6 +14,7 @@ from pts.schema.ids import digest
 from pts.schema.records import Audit, Manifest
 from pts.store.provenance import provenance
 from pts.store.run_writer import RunWriter
+from pts.store.runs import earlier_attempt, is_complete
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
 
@@ -49,15 +51,17 @@ def audit_pivots(
         model_id=model.model_id,
         model_revision=model.revision,
         data_hash=data_hash,
-        device=str(model.device),
-        hardware=hardware_of(model.device),
-        dtype=model.dtype_name,
+        **model.runtime(),
         threads=current_threads(),
         settings=identity
         | {"assumption": ASSUMPTION, "allow_model_mismatch": choice.allow_model_mismatch},
         **provenance(),
     )
-    with RunWriter(Writer(warehouse), manifest) as run:
+    if is_complete(warehouse, manifest.run_id, observer.note):
+        return manifest.run_id
+    threads = earlier_attempt(warehouse, manifest.run_id).get("threads") or manifest.threads
+    manifest = replace(manifest, threads=threads)
+    with using_threads(threads), RunWriter(Writer(warehouse), manifest) as run:
         done = {row["event_id"] for row in run.stored("audits", "event_id")}
         observer.start(len(wanted), done=len(done), unit="pivots")
         for event in pivots:

@@ -1,5 +1,7 @@
 """How a runner tells its caller what it is doing."""
 
+from functools import cache
+
 
 class Observer:
     """Ignores everything. The CLI's subclass draws the progress bar."""
@@ -18,3 +20,16 @@ class Observer:
 
     def count_tokens(self, count: int) -> None:
         """This many tokens were just sampled."""
+
+
+class SaysOnce(Observer):
+    """Passes on notes and warnings, each the first time only."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._note, self._warn = cache(observer.note), cache(observer.warn)
+
+    def note(self, message: str) -> None:
+        self._note(message)
+
+    def warn(self, message: str) -> None:
+        self._warn(message)

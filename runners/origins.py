@@ -126,7 +126,7 @@ class Origins:
     def _read_traces(self, run_id: str, question_index: int) -> dict[str | None, dict[str, Any]]:
         assert self.warehouse is not None
         columns = "trace_id, token_ids, prompt_length"
-        rows = run_rows(self.warehouse, run_id, "traces", columns, unit=question_index)
+        rows = run_rows(self.warehouse, run_id, "traces", columns, question=question_index)
         return {row["trace_id"]: row for row in rows}
 
 

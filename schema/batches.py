@@ -27,14 +27,15 @@ class RecordBatch:
     def __len__(self) -> int:
         return self._count
 
-    def add(self, record: Record | CausalReasoningEvent, order: int | None = None) -> None:
-        row, name = to_row(record), table_of(record)
-        row["run_id"], row["sequence"] = self.run_id, self._count if order is None else order
-        self._count += 1
-        rows = self._rows.setdefault(name, [])
-        rows.append(row)
-        if len(rows) >= _CHUNK_ROWS:
-            self._convert(name)
+    def add(self, *records: Record | CausalReasoningEvent, order: int | None = None) -> None:
+        for record in records:
+            row, name = to_row(record), table_of(record)
+            row["run_id"], row["sequence"] = self.run_id, self._count if order is None else order
+            self._count += 1
+            rows = self._rows.setdefault(name, [])
+            rows.append(row)
+            if len(rows) >= _CHUNK_ROWS:
+                self._convert(name)
 
     def extend(self, tables: Mapping[str, pa.Table]) -> None:
         """Add another batch's `tables`, after what this one holds."""

@@ -56,7 +56,7 @@ class World:
 
 
 def bank_of(sampler, batch_size=64, seed=5):
-    def grade(generated):
+    def grade(generated, finish_reason):
         return Verdict(generated[-1] == RIGHT, None)
 
     options = {"run_id": "r", "question_index": 0, "seed": seed, "batch_size": batch_size}

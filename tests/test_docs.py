@@ -1,15 +1,31 @@
 import re
+import shlex
+from pathlib import Path
 
 import pytest
-import typer
 
 import pts
 from pts import sql
-from pts.cli import app
-from tests.generated import GENERATED, ROOT
+from pts.cli.options import join_repeated_values
+from tests import toys
+from tests.generated import GENERATED, ROOT, commands, examples_of
+from tests.samples import legacy_anchor, legacy_token, write_jsonl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = PAGES[0].read_text(encoding="utf-8")
 TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+COMMANDS = dict(commands())
+
+
+def blocks(language, text):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def pts_lines(script):
+    """Yield the words of each pts command, up to any pipe or redirection."""
+    for line in re.findall(r"(?m)^pts .*", script.replace("\\\n", " ")):
+        words = shlex.split(line, comments=True)
+        yield words[: min([*(words.index(w) for w in words if w in ("|", ">", "<")), len(words)])]
 
 
 @pytest.mark.parametrize("path", GENERATED, ids=lambda path: path.name)
@@ -17,30 +33,55 @@ def test_generated_files_are_current(path):
     assert path.read_text(encoding="utf-8") == GENERATED[path](), "run `make docs`"
 
 
-def test_the_examples_run(cli, markov_flags):
+def test_the_readmes_commands_and_the_demos_run(cli, markov_flags, markov_folder):
+    """A toy stands in for the model."""
+    recipe = re.search(r"\ndemo:.*?\n\n", (ROOT / "Makefile").read_text(), re.DOTALL)[0]
+    old = {"model_id": str(markov_folder), "query": "<unk>"}
+    pivot = {
+        "pivot_context": "<unk> We think first. Then",
+        "pivot_token_id": list(toys.CHAIN).index("carry"),
+    }
+    write_jsonl("pivotal_tokens.jsonl", [legacy_token(" carry", **old | pivot)])
+    write_jsonl("thought_anchors.jsonl", [legacy_anchor(**old)])
+    lines = list(pts_lines(recipe.replace("\t$(BIN)/", "") + "".join(blocks("sh", README))))
+    assert len(lines) >= 10
+    for _, name, *flags in lines:
+        toy = [*markov_flags, "--max-examples", 1] if name == "run" else []
+        result = cli(name, *flags, *toy)
+        assert result.code == 0 and result.out, (name, result.err)
+    assert all(Path(name).exists() for name in ("report.html", "curve.pdf", "tokens.parquet"))
+
+
+def test_the_queries_and_programs_run(cli, markov_flags):
     cli("sample", *markov_flags)
     cli("run", *markov_flags, "--granularity", "all")
     cli("loop", "train", "--output", "tiny", "--steps", 1)
     cli("tasks", "pointer", "--seed", 1, "--output", ".", "--train-rows", 1, "--test-rows", 8)
     cli("loop", "sweep", "--model", "tiny", "--tasks", "test.jsonl", "--terminal")
-    queries = re.findall(r"```sql\n(.*?)```", TEXT, re.DOTALL)
-    programs = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
-    assert queries and programs
+    queries, programs, connection = blocks("sql", TEXT), blocks("python", TEXT), pts.connect()
+    assert len(queries) > 12 and programs
     for query in queries:
-        assert pts.connect().sql(query).fetchall(), query
+        assert connection.sql(query).fetchall(), query
     for program in programs:
         exec(program, {})
 
 
-def test_every_view_and_command_is_documented():
-    assert [d.name for d in sql.definitions() if f"`{d.name}" not in TEXT] == []
-    for name, command in typer.main.get_command(app).commands.items():
-        for member, leaf in getattr(command, "commands", {"": command}).items():
-            assert f"pts {name} {member}".strip() in TEXT
-            assert f"  pts {name} {member}".rstrip() in leaf.help
+def test_every_help_has_an_example_and_every_example_parses(cli):
+    for name in COMMANDS:
+        assert f"  {name}" in cli(*name.split()[1:], "--help").out.partition("Example")[2]
+    examples = [line for command in COMMANDS.values() for line in examples_of(command)]
+    for words in pts_lines("\n".join([*examples, *blocks("sh", TEXT)])):
+        length = 2 if " ".join(words[:2]) in COMMANDS else 3
+        COMMANDS[" ".join(words[:length])].make_context("pts", join_repeated_values(words[length:]))
+
+
+def test_every_view_and_command_is_in_the_manual():
+    public = [d.name for d in sql.definitions() if not d.name.startswith("_")]
+    assert [name for name in public if f"`{name}" not in TEXT] == []
+    assert [name for name in COMMANDS if name not in TEXT] == []
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in PAGES:
+    for page in (*PAGES, *(path for path in GENERATED if path.suffix == ".md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pts.cli.options import (
+    OUTPUT_PATH,
     ConfigOption,
     DeviceOption,
     DtypeOption,
@@ -87,7 +88,7 @@ def import_(
 
 def migrate(
     input_path: Annotated[str, option("A file, folder or hub dataset that `pts import` reads.")],
-    output_path: Annotated[Path, option("The JSONL file to write.")],
+    output_path: Annotated[Path, option("The JSONL file to write.", *OUTPUT_PATH)],
     strict: Annotated[bool, option("Write nothing if any record is bad.", "--strict")] = False,
     config: ConfigOption = None,
     split: SplitOption = None,
@@ -141,17 +142,16 @@ def audit(
     """
     given = given_options(locals(), "run", "warehouse_path")
 
-    from pts import sql
     from pts.cli.progress import ProgressDisplay
     from pts.collection.event_storage import EventStorage
     from pts.runners.settings import ModelChoice, RunSettings
     from pts.store.catalog import fetch, open_views
-    from pts.store.runs import find_run
+    from pts.store.runs import run_with_effects
     from pts.store.warehouse import Warehouse
 
     choice = ModelChoice.taken_from(given)
     settings, warehouse = RunSettings.checked(**given), Warehouse.open(warehouse_path)
-    source_run_id = None if run is None else find_run(warehouse, run)["run_id"]
+    source_run_id = None if run is None else run_with_effects(warehouse, run)["run_id"]
     pivots = EventStorage(warehouse.path).filter(granularity="token", run_id=source_run_id)
 
     from pts.runners.audit import ASSUMPTION, audit_pivots
@@ -160,8 +160,8 @@ def audit(
         run_id = audit_pivots(
             pivots, warehouse, choice, settings, source_run_id=source_run_id, observer=progress
         )
-    with open_views(warehouse, ["audits"]) as connection:
-        (counts,) = fetch(connection, sql.query("audit_counts"), run_id)
+    with open_views(warehouse, ["audit_summary"]) as connection:
+        (counts,) = fetch(connection, "from audit_summary where run_id = ?", run_id)
     print(
         "{ruled_out} of {pivots} pivots are ruled out, {possible} are possible, "
         "and {unverifiable} are unverifiable.".format_map(counts),

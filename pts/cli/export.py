@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pts.cli.data import keep_rejects, refuse_to_overwrite
 from pts.cli.options import (
+    OUTPUT_PATH,
     AnswerKeyOption,
     ConfigOption,
     DeviceOption,
@@ -29,7 +30,7 @@ from pts.cli.options import (
     option,
     parse_layers,
 )
-from pts.cli.terminal import note, say
+from pts.cli.terminal import note, warn_of_unfinished
 from pts.errors import PtsError
 from pts.text import count_of, printable
 
@@ -45,7 +46,9 @@ def export(
         str,
         option("causal_events, metatokens, pivotal_tokens, thought_anchors, dpo or steering."),
     ],
-    output_path: Annotated[Path, option("The file to write: .jsonl, .jsonl.gz or .parquet.")],
+    output_path: Annotated[
+        Path, option("The file to write: .jsonl, .jsonl.gz or .parquet.", *OUTPUT_PATH)
+    ],
     input_path: Annotated[Text, option("Export from this file. [default: the warehouse]")] = None,
     run: Annotated[list[str] | None, option("Export this run; repeatable. [default: all]")] = None,
     min_prob_delta: Annotated[Real, option("The least |prob_delta|. [default: 0.1]")] = None,
@@ -107,17 +110,19 @@ def export(
     given |= {"layer_nums": parse_layers(layer_nums)} if layer_nums else {}
 
     from pts.cli.progress import ProgressDisplay, import_progress
-    from pts.exports.export import describe_left_out, export_events
+    from pts.exports.export import describe_left_out, export_events, kinds_in
     from pts.exports.settings import Export
     from pts.ingest.importer import ImportOptions, scratch_warehouse
     from pts.store.warehouse import Warehouse
 
     job = Export.from_options(output_path, **given)
     with ExitStack() as stack:
+        if input_path and warehouse_path:
+            raise PtsError("--input-path names the events, so --warehouse does not apply")
         if input_path is None or (Path(input_path).is_dir() and Warehouse(input_path).exists()):
             job.warehouse = Warehouse.open(input_path or warehouse_path)
-        elif run or warehouse_path:
-            raise PtsError("--input-path names a file, so --run and --warehouse do not apply")
+        elif run:
+            raise PtsError("--input-path names a file, so --run does not apply")
         else:
             refuse_to_overwrite(input_path, output_path)
             refuse_to_overwrite(input_path, Path(job.settings.tokens_output_path or output_path))
@@ -125,7 +130,7 @@ def export(
             job.warehouse, results = stack.enter_context(scratch_warehouse(input_path, options))
             keep_rejects(job.warehouse, results, output_path)
         job.observer = stack.enter_context(ProgressDisplay())
-        count = export_events(_events_of(job.warehouse, run or ()), job)
+        count = export_events(_events_of(job.warehouse, run or (), kinds_in(job)), job)
     print(printable(f"{output_path}: {count_of(count, 'record')}"))
     if job.left_out:
         note(f"{describe_left_out(job)}.")
@@ -160,14 +165,21 @@ def push(
     print(hub.push(input_path, upload))
 
 
-def _events_of(warehouse: "Warehouse", names: Sequence[str]) -> Iterator["CausalReasoningEvent"]:
+def _events_of(
+    warehouse: "Warehouse", names: Sequence[str], kinds: Sequence[str]
+) -> Iterator["CausalReasoningEvent"]:
+    """A run that only adds to another, and has none of these kinds, stands for that one."""
     from pts.collection.event_storage import EventStorage
     from pts.collection.selection import each_once
-    from pts.store.runs import find_run, list_runs
+    from pts.store.runs import find_run, list_runs, run_with_effects
 
+    holders = {segment.run_id for segment in warehouse.segments() if segment.table in kinds}
     runs = [find_run(warehouse, name) for name in names]
-    for run in runs or list_runs(warehouse):
-        if run["status"] != "complete":
-            say(f"Run {run['run_id'][:12]} is {run['status']}, so its events are only a part.")
+    for place, run in enumerate(runs):
+        if run["run_id"] not in holders:
+            runs[place] = source = run_with_effects(warehouse, run["run_id"])
+            if source["run_id"] != run["run_id"]:
+                note(f"Run {run['run_id'][:12]} adds to {source['run_id'][:12]}; exporting that.")
+    warn_of_unfinished(runs or list_runs(warehouse))
     storage = EventStorage(warehouse.path)
     yield from each_once([storage.filter(run_id=run["run_id"]) for run in runs] or [storage])

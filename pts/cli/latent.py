@@ -9,6 +9,7 @@ import typer
 
 from pts.cli.data import refuse_to_overwrite, say_first_rejects
 from pts.cli.options import (
+    OUTPUT_PATH,
     AnswerKeyOption,
     BatchSizeOption,
     ConfigOption,
@@ -47,7 +48,7 @@ from pts.cli.options import (
     option,
     parse_layers,
 )
-from pts.cli.terminal import note, say
+from pts.cli.terminal import note, say, warn_of_unfinished
 from pts.errors import PtsError, brief
 from pts.text import count_of, printable
 
@@ -55,13 +56,15 @@ if TYPE_CHECKING:
     from pts.store.warehouse import Warehouse
 
 InputOption = Annotated[Text, option("Import this file first, and use its events.")]
-OutputOption = Annotated[Path | None, option("Also write the linked events to this file.")]
+OutputOption = Annotated[
+    Path | None, option("Also write the linked events to this file.", *OUTPUT_PATH)
+]
 OwnModelOption = Annotated[Text, option("A hub model or a folder. [default: the events']")]
 _NOT_SETTINGS = ("run", "input_path", "output_path", "shuffle_control", "warehouse_path")
 
 
 def fit_jlens(
-    output_path: Annotated[Path, option("The folder for jlens.npz and config.json.")],
+    output_path: Annotated[Path, option("The folder for jlens.npz and config.json.", *OUTPUT_PATH)],
     model: ModelOption = None,
     revision: RevisionOption = None,
     calibration_file: Annotated[
@@ -304,9 +307,7 @@ def _sources(
     if input_path is None:
         warehouse = Warehouse.open(path)
         runs = [run_with_effects(warehouse, name) for name in names]
-        for run in runs:
-            if run["status"] != "complete":
-                say(f"Run {run['run_id'][:12]} is {run['status']}, so its events are only a part.")
+        warn_of_unfinished(runs)
         return warehouse, [run["run_id"] for run in runs]
     if names:
         raise PtsError("--input-path names a file, so --run does not apply")

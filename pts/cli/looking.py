@@ -12,9 +12,10 @@ from pts.errors import PtsError, brief
 from pts.text import count_of, printable
 
 TraceOption = Annotated[
-    list[str] | None, option("A trace's id, or a prefix, in place of the strongest; repeatable.")
+    list[str] | None,
+    option("A trace's id, or a prefix, in place of the strongest; repeatable.", metavar="ID"),
 ]
-LimitOption = Annotated[
+TopOption = Annotated[
     int, typer.Option(help="How many of the strongest traces and events.", min=1, max=1000)
 ]
 
@@ -67,7 +68,7 @@ def plot(
         ImageFormat | None, option("For a folder. [default: png]", "--format", case_sensitive=False)
     ] = None,
     trace: TraceOption = None,
-    limit: LimitOption = 1,
+    top: TopOption = 1,
     warehouse_path: WarehouseOption = None,
     log_level: LogLevelOption = None,
 ) -> None:
@@ -89,7 +90,7 @@ def plot(
     if is_one_file and form not in (None, suffix):
         raise PtsError(f"--format is {form}, but {output} names another; leave --format out")
     with open_contents(Warehouse.open(warehouse_path), [run]) as contents:
-        figures = images.choose_figures(contents, figure, limit, trace or ())
+        figures = images.choose_figures(contents, figure, top, trace or ())
     stems = images.file_stems(figures)
     paths = [output] if is_one_file else [output / f"{stem}.{form or 'png'}" for stem in stems]
     for found, path in zip(figures, paths, strict=False):
@@ -105,7 +106,7 @@ def plot(
 def show(
     run: RunArgument = "latest",
     trace: TraceOption = None,
-    limit: LimitOption = 3,
+    top: TopOption = 3,
     warehouse_path: WarehouseOption = None,
     log_level: LogLevelOption = None,
 ) -> None:
@@ -114,14 +115,14 @@ def show(
     \b
     Examples:
       pts show
-      pts show latest --limit 10
+      pts show latest --top 10
     """
     from pts.cli.trace_report import print_run
     from pts.reports.contents import open_contents
     from pts.store.warehouse import Warehouse
 
     with open_contents(Warehouse.open(warehouse_path), [run]) as contents:
-        print_run(contents, limit, trace or ())
+        print_run(contents, top, trace or ())
 
 
 def publish(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from pts import sql
 from pts.cli.formats import Format, print_rows
 from pts.errors import PtsError
 from pts.store.catalog import fetch, open_views
@@ -13,30 +14,12 @@ from pts.text import printable
 Rows = Sequence[Mapping[str, Any]]
 
 _MOST_COLUMNS = 16
-_AT_A_FEW_LOOPS = "({0} in (0, 3, 6, 12, 24) or bit_count({0}) = 1 or {0} = max({0}) over ())"
 _TABLES = {
-    "One answer per example": """
-        select condition, task_depth, examples, correct, accuracy, invalid, truncated
-        from single_answer_accuracy where run_id = $1 order by all""",
-    "Real early stopping": """
-        select condition, examples, accuracy, exact_stop_rate as exact, early_stop_rate as early,
-            late_stop_rate as late, cap_fallback_rate as capped, mean_loops, p50_latency_seconds
-        from stop_summary where run_id = $1 order by all""",
-    "Once the answer has settled, over all loops": """
-        select condition, sum(wrong_to_right) as repairs, sum(wrong_denominator) as of_wrong,
-            sum(right_to_wrong) as damages, sum(right_denominator) as of_right
-        from repair_damage where run_id = $1 and scope = 'post_nominal'
-        group by all order by all""",
-    "What the next loop did, at a few loops": f"""
-        select condition, loop_index, examples, wrong_to_right as repairs, repair_rate,
-            right_to_wrong as damages, damage_rate, net_gain
-        from repair_damage where run_id = $1 and scope = 'post_nominal'
-        qualify {_AT_A_FEW_LOOPS.format("loop_index")} order by all""",
-    "Survival from the first right answer": f"""
-        select condition, extra_loops, solved, never_solved, observed, censored,
-            continuously_correct as still_right, survival
-        from survival where run_id = $1
-        qualify {_AT_A_FEW_LOOPS.format("extra_loops")} order by all""",
+    "One answer per example": "loop_answers",
+    "Real early stopping": "loop_stops",
+    "Once the answer has settled, over all loops": "loop_totals",
+    "What the next loop did, at a few loops": "loop_repair",
+    "Survival from the first right answer": "loop_survival",
 }
 
 
@@ -44,7 +27,9 @@ def print_loop_report(warehouse: Warehouse, run_id: str) -> None:
     with open_views(warehouse) as connection:
         query = "from accuracy_heatmap where run_id = $1 order by condition, task_depth, loop_index"
         cells = fetch(connection, query, run_id)
-        tables = {title: fetch(connection, query, run_id) for title, query in _TABLES.items()}
+        tables = {
+            title: fetch(connection, sql.query(name), run_id) for title, name in _TABLES.items()
+        }
     if not cells:
         raise PtsError(f"run {run_id[:12]} has no per-loop readouts; `pts runs` lists the others")
     print(printable(f"Run {run_id[:12]} is {cells[0]['run_status']}, in {warehouse.path}"))

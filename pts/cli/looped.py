@@ -26,7 +26,9 @@ from pts.errors import PtsError, first_line
 from pts.text import printable
 
 TasksOption = Annotated[str, option("A JSONL, JSON or Parquet file of tasks.", "--tasks", "--data")]
-LimitOption = Annotated[Whole, option("Use only the first N tasks.", min=1)]
+LimitOption = Annotated[
+    Whole, option("Use only the first N tasks.", "--max-examples", "--limit", min=1)
+]
 PrecisionOption = Annotated[Text, option("fp32, bf16 or fp16. [default: fp32]")]
 TrainingSeedOption = Annotated[
     int, typer.Option(help="Decides the training.", min=0, max=2**63 - 1)
@@ -179,7 +181,7 @@ def baseline(
 
     \b
     Example:
-      pts loop baseline --tasks tasks/test.jsonl --limit 100
+      pts loop baseline --tasks tasks/test.jsonl --max-examples 100
     """
     given = given_options(locals(), "tasks", "limit", "prompt", "warehouse_path")
 

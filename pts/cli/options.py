@@ -36,6 +36,9 @@ def given_options(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
     }
 
 
+OUTPUT_PATH = ("--output-path", "--output")
+"""codelion/pts's name, and that of our own commands."""
+
 Text = str | None
 Whole = int | None
 Real = float | None

@@ -90,6 +90,8 @@ def runs(
 
     warehouse = _open(warehouse_path)
     if run is not None:
+        if form is Format.CSV:
+            raise PtsError("a manifest is printed as JSON; leave out --format, or the run")
         print(json_text(find_run(warehouse, run), indent=2))
         return
     query = sql.query("run_list")

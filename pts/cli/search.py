@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pts.cli.options import (
+    OUTPUT_PATH,
     AnswerKeyOption,
     BaseModelOption,
     BatchSizeOption,
@@ -129,7 +130,7 @@ def run(
     shuffle_control: ShuffleOption = False,
     warehouse_path: WarehouseOption = None,
     output_path: Annotated[
-        Path | None, option("Also merge the events into this JSONL file.")
+        Path | None, option("Also merge the events into this JSONL file.", *OUTPUT_PATH)
     ] = None,
     log_level: LogLevelOption = None,
     debug: Annotated[bool, option("", "--debug", hidden=True)] = False,

@@ -123,9 +123,7 @@ def generate(
     """
     from pts.exports.files import write_tasks
     from pts.ingest import rule_worlds
-    from pts.store.files import refuse_existing
 
-    refuse_existing(output)
     made = islice(rule_worlds.generate(seed, parse_numbers(depths)), worlds)
     count = write_tasks(output, (world.to_record() for world in made))
     print(printable(f"{output}: {count_of(count, 'world')}"))

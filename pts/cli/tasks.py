@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pts.cli.data import refuse_to_overwrite
-from pts.cli.options import Text, Whole, option, parse_numbers
+from pts.cli.options import LogLevelOption, Text, Whole, option, parse_numbers
 from pts.errors import PtsError
 from pts.text import count_of, printable
 
@@ -29,6 +29,7 @@ def pointer(
     train_rows: Annotated[Whole, option("Tasks in train.", min=1, max=10**7)] = None,
     test_rows: Annotated[Whole, option("Tasks in each other file.", min=1, max=10**7)] = None,
     dry_run: DryRunOption = False,
+    log_level: LogLevelOption = None,
 ) -> None:
     """Write train, validation, test and depth_test files in LoopFormer's format.
 
@@ -54,7 +55,10 @@ def pointer(
 
 
 def terminal(
-    source: InputOption, output: OutputOption = None, dry_run: DryRunOption = False
+    source: InputOption,
+    output: OutputOption = None,
+    dry_run: DryRunOption = False,
+    log_level: LogLevelOption = None,
 ) -> None:
     """Point each task's final state at itself, so that its answer stays right after the last step.
 
@@ -74,6 +78,7 @@ def steps(
     counts: Annotated[str, option("The step counts, as in 6-10,12.", "--steps")],
     output: OutputOption = None,
     dry_run: DryRunOption = False,
+    log_level: LogLevelOption = None,
 ) -> None:
     """Write each task again with the same table and start, once for each step count.
 

@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pts.text import printable
 
@@ -16,3 +18,9 @@ def say(message: str) -> None:
 def note(message: str) -> None:
     if LOG.isEnabledFor(logging.INFO):
         say(message)
+
+
+def warn_of_unfinished(runs: Iterable[Mapping[str, Any]]) -> None:
+    for run in runs:
+        if run["status"] != "complete":
+            say(f"Run {run['run_id'][:12]} is {run['status']}, so its events are only a part.")

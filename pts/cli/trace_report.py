@@ -24,11 +24,11 @@ def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
     if (traces := contents.traces(most, prefixes)).items:
         for page in traces.items:
             console.print(*_trace(page, min(console.width, 100)), sep="\n", end="\n\n")
-        note(f"{len(traces.items):,} of {traces.total:,} traces; --limit and --trace show others.")
+        note(f"{len(traces.items):,} of {traces.total:,} traces; --top and --trace show others.")
     elif (events := contents.loose_events(most)).items:
         for finding in events.items:
             console.print(*_event(finding), sep="\n", end="\n\n")
-        note(f"{len(events.items):,} of {events.total:,} events; --limit shows more of each scale.")
+        note(f"{len(events.items):,} of {events.total:,} events; --top shows more of each scale.")
     elif "readout" in contents.counts[run["run_id"]] and not study_of(run):
         print_loop_report(contents.warehouse, run["run_id"])
     else:

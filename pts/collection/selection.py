@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from pts import sql
 from pts.collection.filters import EventFilter
+from pts.errors import PtsError, brief
 from pts.schema.events import EMITTED, EVENT_LATENT, CausalReasoningEvent
 from pts.schema.rows import escape_surrogates
 from pts.store.catalog import blank_connection, fetch
@@ -102,7 +103,12 @@ class InMemory(Selection):
         return InMemory(filter(condition.accepts, self.events))
 
     def of_run(self, name: str) -> "InMemory":
-        return self.narrowed(EventFilter(predicate=lambda e: (e.run_id or "").startswith(name)))
+        found = {e.run_id for e in self.events if e.run_id and e.run_id.startswith(name)}
+        if name == "latest" or len(found) > 1:
+            raise PtsError(
+                f"{brief(name)} does not name one run of these events; give its whole id"
+            )
+        return self.narrowed(EventFilter(predicate=lambda event: event.run_id in found))
 
     def get(self, event_id: str) -> CausalReasoningEvent | None:
         # Scripts sort and edit `events` in place, which the index has to notice.

@@ -60,8 +60,8 @@ class EventExporter:
         job.warehouse = warehouse_of(self.storage)
         if searcher is not None:
             oracle = searcher.oracle if oracle is None and "dataset" not in options else oracle
-            job.model = searcher.language_model if "model" not in options else None
-            job.rollouts = searcher.settings(**job.rollouts.model_dump(exclude_unset=True))
+            job.model = searcher._language_model if "model" not in options else None
+            job.rollouts = searcher._settings(**job.rollouts.model_dump(exclude_unset=True))
 
         def judge(query: str) -> tuple[Question, Grader] | None:
             grader = as_grader(oracle, query)

@@ -62,13 +62,13 @@ class BasePTSSearcher:
         self.temperature, self.top_p, self.top_k, self.min_p = temperature, top_p, top_k, min_p
         self.max_new_tokens, self.batch_size, self.seed = max_new_tokens, batch_size, seed
         self._fixed = {"granularity": self.granularity} | settings
-        self.settings()
+        self._settings()
         if debug_mode or log_level is not None:
             _LOG.setLevel(logging.DEBUG if debug_mode else log_level or logging.NOTSET)
         # An empty storage is falsy, so `or` would replace the caller's.
         given = [storage for storage in (event_storage, token_storage) if storage is not None]
         self.event_storage = self.token_storage = given[0] if given else EventStorage()
-        self.language_model = (
+        self._language_model = (
             wrap_model(model, tokenizer, model_name)
             if model is not None
             else load_model(
@@ -79,11 +79,11 @@ class BasePTSSearcher:
                 trust_remote_code=trust_remote_code,
             )
         )
-        self.model, self.tokenizer = self.language_model.module, self.language_model.tokenizer
-        self.model_name = self.language_model.model_id
+        self.model, self.tokenizer = self._language_model.module, self._language_model.tokenizer
+        self.model_name = self._language_model.model_id
         self._estimate = lru_cache(maxsize=max_cache_size)(self._new_estimate)
 
-    def settings(self, **overrides: Any) -> RunSettings:
+    def _settings(self, **overrides: Any) -> RunSettings:
         current = {name: getattr(self, name) for name in _ADJUSTABLE}
         return RunSettings.checked(**self._fixed | current | overrides)
 
@@ -97,7 +97,7 @@ class BasePTSSearcher:
     ) -> float:
         """Return P(success) after `prefix`: generated text, or an event's whole context."""
         samples = self.num_samples if num_samples is None else num_samples
-        settings = self.settings(system_prompt=system_prompt, num_samples=samples)
+        settings = self._settings(system_prompt=system_prompt, num_samples=samples)
         return self._estimate(settings, query, prefix, id(self.oracle))
 
     def _new_estimate(self, settings: RunSettings, query: str, prefix: str, _oracle: int) -> float:
@@ -113,7 +113,7 @@ class BasePTSSearcher:
             raise PtsError("success cannot be measured without an oracle; pass one, as MathOracle")
         if needs_grader and grader is None:
             raise PtsError(f"the oracle has no answer for {brief(query)}")
-        return Session(self.language_model, settings, Question(item_id or query, query), grader)
+        return Session(self._language_model, settings, Question(item_id or query, query), grader)
 
     def _search(
         self,
@@ -123,7 +123,7 @@ class BasePTSSearcher:
         item_id: str | None,
         **overrides: Any,
     ) -> Iterator[CausalReasoningEvent]:
-        settings, item_id = self.settings(**overrides), None if item_id is None else str(item_id)
+        settings, item_id = self._settings(**overrides), None if item_id is None else str(item_id)
         session = self._session(settings, query, item_id, needs_grader=settings.measures_success)
         try:
             events = session.search(trace, dataset_id=dataset_id, item_id=item_id)
@@ -219,9 +219,9 @@ class LatentPTSSearcher(BasePTSSearcher):
         sources = {event.event_id: event for event in events if event.event_type in EMITTED}
         latents = enrich_in_memory(
             list(sources.values()),
-            self.language_model,
+            self._language_model,
             ModelChoice(allow_model_mismatch=allow_model_mismatch),
-            self.settings(window_before=window_before),
+            self._settings(window_before=window_before),
         )
         linked = [*latents, *sources.values()]
         links = EventLinker(threshold=0, window=window_before).link(linked, attach=False)

@@ -64,6 +64,10 @@ def export_events(events: Events, job: Export) -> int:
     return count
 
 
+def kinds_in(job: Export) -> tuple[str, ...]:
+    return _FORMATS[job.settings.format][0]
+
+
 def _note_idle_options(job: Export) -> None:
     """Old scripts pass every flag to every format, so these are a note and not an error."""
     name = "steering" if job.settings.format == "reasoning_patterns" else job.settings.format

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pts.errors import PtsError, first_line
+from pts.ingest.entries import open_text
 from pts.ingest.json_file import read_json
 from pts.schema.rows import escape_surrogates
 from pts.schema.values import to_json
 from pts.store.files import replace_file
+from pts.store.warehouse import refuse_warehouse_file
 
 Records = Iterable[Mapping[str, Any]]
 
@@ -32,6 +34,7 @@ def write_records(
     path: Path, records: Records, columns: Mapping[str, Any], *, for_datasets: bool = False
 ) -> int:
     """Replace `path` with `records`, whole or not at all, and return their number."""
+    refuse_warehouse_file(path)
     if path.suffix.lower() == ".parquet":
         return _write_parquet(path, records, columns)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
@@ -45,8 +48,21 @@ def write_records(
 
 
 def write_tasks(path: Path, records: Records) -> int:
-    """Write tasks as LoopFormer does, byte for byte: sorted keys, and no spaces."""
+    """Write tasks as LoopFormer does, byte for byte: sorted keys, and no spaces.
+
+    Results rest on such a file, so it never replaces one that holds other tasks.
+    """
+    if path.suffix.lower() in (".parquet", ".csv", ".tsv", ".xlsx"):
+        raise PtsError(f"{path} would hold JSONL; name a .jsonl file")
     lines = (json.dumps(record, sort_keys=True, separators=(",", ":")) + "\n" for record in records)
+    if path.exists():
+        with open_text(path) as earlier:
+            is_same = [old == new for old, new in zip_longest(earlier, lines)]
+        if not all(is_same):
+            raise PtsError(
+                f"{path} holds something else, and is never overwritten; name a new place"
+            )
+        return len(is_same)
     with _jsonl_file(path) as file:
         return sum(1 for line in lines if file.write(line.encode()))
 

@@ -170,7 +170,7 @@ OF_A_RUN = (
     _view("latent_summary", "Latent events", "latent_metatoken"),
     _view("link_tests", "Permutation tests", "link_tests"),
     _view("interventions", "Interventions", "interventions"),
-    Kind("verdicts", "Audit", "See the audits view.", template("verdicts"), ("audits",)),
+    _view("audit_summary", "Audit", "audits"),
     _view("bank_summary", "The bank", "samples"),
     _view("bank_conditions", "By condition", "samples"),
     _view("single_answer_accuracy", "One answer per example", "readout"),

@@ -27,7 +27,7 @@ _METRICS = {
     "latent_summary": ("model_id", "readout_method", "layer"),
     "search_ends": ("granularity", "status"),
     "link_tests": ("latent_run_id", "model_id", "readout_method"),
-    "verdicts": ("verdict",),
+    "audit_summary": (),
     "bank_summary": (),
     "single_answer_accuracy": ("model_id", "condition", "task_depth"),
     "stop_summary": ("model_id", "condition", "policy"),

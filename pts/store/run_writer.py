@@ -115,8 +115,7 @@ class RunWriter:
                 if isinstance(group, dict):
                     batch.extend(group)
                 else:
-                    for record in group:
-                        batch.add(record)
+                    batch.add(*group)
             self.writer.append_tables(self.run_id, batch.tables(), units=(min(units), max(units)))
         self._buffer, self._buffered_rows, self._committed_at = [], 0, time.monotonic()
 
@@ -128,5 +127,7 @@ class RunWriter:
                 )
                 self.writer.append(self.run_id, [record])
 
-    def stored(self, table: str, columns: str, *, unit: int | None = None) -> list[dict[str, Any]]:
-        return run_rows(self.writer.warehouse, self.run_id, table, columns, unit=unit)
+    def stored(
+        self, table: str, columns: str, *, question: int | None = None
+    ) -> list[dict[str, Any]]:
+        return run_rows(self.writer.warehouse, self.run_id, table, columns, question=question)

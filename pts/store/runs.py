@@ -81,27 +81,33 @@ def is_complete(warehouse: Warehouse, run_id: str, note: Callable[[str], None]) 
 
 
 def run_rows(
-    warehouse: Warehouse, run_id: str, table: str, columns: str, *, unit: int | None = None
+    warehouse: Warehouse, run_id: str, table: str, columns: str, *, question: int | None = None
 ) -> list[dict[str, Any]]:
-    """Return a run's committed rows; with `unit`, only from the segments that may hold it."""
+    """Return a run's committed rows, or those of one question.
+
+    Of a table with no `question_index`, that gives all the rows of the segments that may hold it.
+    """
     files = warehouse.files(
         segment
         for segment in warehouse.segments()
         if (segment.table, segment.run_id) == (table, run_id)
-        and segment.may_hold(None if unit is None else (unit, unit))
+        and segment.may_hold(None if question is None else (question, question))
     )
     if not files:
         return []
     with blank_connection() as connection, explain_read_errors(warehouse, [table]):
-        return fetch(connection, f"select {columns} from ({scan(TABLES[table], files)})")
+        query = f"select {columns} from ({scan(TABLES[table], files)})"
+        if question is None or "question_index" not in TABLES[table].columns:
+            return fetch(connection, query)
+        return fetch(connection, f"{query} where question_index = ?", question)
 
 
 def run_records(
-    warehouse: Warehouse, run_id: str, kind: type[_R], unit: int | None = None
+    warehouse: Warehouse, run_id: str, kind: type[_R], question: int | None = None
 ) -> list[_R]:
     """Return the same rows as records. `kind` has no JSON column."""
     names = ", ".join(f'"{field.name}"' for field in fields(kind))
-    rows = run_rows(warehouse, run_id, kind.table, names, unit=unit)
+    rows = run_rows(warehouse, run_id, kind.table, names, question=question)
     build: Callable[..., _R] = kind
     return [
         build(**{k: tuple(v) if isinstance(v, list) else v for k, v in row.items()}) for row in rows

@@ -26,6 +26,15 @@ def locate(path: PathLike | None = None) -> Path:
     return Path(path or os.environ.get("PTS_WAREHOUSE") or "warehouse").expanduser().absolute()
 
 
+def refuse_warehouse_file(path: Path) -> None:
+    """Refuse an output that would take the place of a warehouse's own file, or lie among them."""
+    target = path.resolve()
+    own = {FORMAT_FILE, "ledger.jsonl", "events", "staging", *TABLES}
+    for folder in target.parents:
+        if target.relative_to(folder).parts[0] in own and (folder / "ledger.jsonl").is_file():
+            raise PtsError(f"{path} is part of the warehouse {folder}; write it somewhere else")
+
+
 class Warehouse:
     """A handle that reads. `Writer` appends, and nothing updates or deletes."""
 

@@ -79,17 +79,10 @@ class Writer:
                     self._staged = None
                     self._settle()
 
-    def append(
-        self,
-        run_id: str,
-        records: Iterable[Record | CausalReasoningEvent],
-        *,
-        units: Units | None = None,
-    ) -> int:
+    def append(self, run_id: str, records: Iterable[Record | CausalReasoningEvent]) -> int:
         batch = RecordBatch(run_id)
-        for record in records:
-            batch.add(record)
-        return self.append_tables(run_id, batch.tables(), units=units)
+        batch.add(*records)
+        return self.append_tables(run_id, batch.tables())
 
     def append_tables(
         self, run_id: str, tables: Mapping[str, pa.Table], *, units: Units | None = None

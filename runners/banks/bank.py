@@ -12,7 +12,7 @@ from pts.runners.grading.choose import choose_graders, describe_data
 from pts.runners.grading.gates import Checks
 from pts.runners.grading.types import UnsuitableQuestionError
 from pts.runners.models.loading import current_threads, using_threads
-from pts.runners.models.text import thinking_opened_by
+from pts.runners.models.text import response_text, thinking_opened_by
 from pts.runners.observer import Observer
 from pts.runners.question_runs import describe_run, manifest_of, question_record
 from pts.runners.sampling.types import Prefix
@@ -127,9 +127,8 @@ class Bank:
         run.add(*assessments, record, unit=index)
 
     def _stored(self, run: RunWriter, index: int) -> Sequence[dict[str, Any]]:
-        columns = "question_index, sample_index, text, finish_reason"
-        rows = [] if self.is_timed else run.stored("samples", columns, unit=index)
-        return [row for row in rows if row["question_index"] == index]
+        columns = "sample_index, text, finish_reason"
+        return [] if self.is_timed else run.stored("samples", columns, question=index)
 
     def _draw(
         self, run: RunWriter, index: int, question: Question, prompt: tuple[int, ...]
@@ -150,7 +149,9 @@ class Bank:
                 prompt_token_ids=prompt,
                 token_ids=rollout.token_ids,
                 token_probs=rollout.token_probs,
-                text=engine.response_text(rollout.token_ids),
+                text=response_text(
+                    engine.model.tokenizer, rollout.token_ids, rollout.finish_reason
+                ),
                 finish_reason=rollout.finish_reason,
             )
             for rollout in rollouts

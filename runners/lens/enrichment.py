@@ -7,10 +7,10 @@ from typing import Any
 
 from pts.errors import PtsError
 from pts.runners.lens.probe import Probe
-from pts.runners.lens.windows import Source, WindowReader
+from pts.runners.lens.windows import ENRICH_VERSION, Source, WindowReader
 from pts.runners.links.linking import LINK_VERSION, append_links
 from pts.runners.links.nodes import stored_nodes
-from pts.runners.models.loading import LanguageModel, current_threads, hardware_of, using_threads
+from pts.runners.models.loading import LanguageModel, current_threads, using_threads
 from pts.runners.models.text import prompt_within
 from pts.runners.observer import Observer
 from pts.runners.origins import Origins, UnverifiableError, of_one_model
@@ -24,8 +24,6 @@ from pts.store.run_writer import RunWriter
 from pts.store.runs import earlier_attempt, is_complete
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
-
-ENRICH_VERSION = 1
 
 _LOG = logging.getLogger("pts")
 
@@ -172,9 +170,7 @@ def _manifest(probe: Probe, events: Events, source_run_id: str, choice: ModelCho
         model_id=model.model_id,
         model_revision=model.revision,
         data_hash=data_hash,
-        device=str(model.device),
-        hardware=hardware_of(model.device),
-        dtype=model.dtype_name,
+        **model.runtime(),
         threads=current_threads(),
         settings=identity
         | {

@@ -19,6 +19,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import Tensor
 
 from pts.errors import PtsError, first_line
+from pts.runners.models.weights import read_tensors
 from pts.schema.values import describe
 from pts.store.files import replace_file
 
@@ -98,10 +99,7 @@ def _read_folder(path: Path) -> tuple[dict[int, Tensor], Any]:
 
 
 def _read_reference(path: Path) -> tuple[dict[int, Tensor], Any]:
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch's own message advises loading it unsafely
-        raise PtsError("it is not a torch file of plain tensors") from error
+    saved = read_tensors(path)
     if not isinstance(saved, dict) or not isinstance(saved.get("J"), dict):
         raise PtsError("it has no dictionary J of matrices by layer")
     beside = path.with_name("config.yaml")

@@ -19,7 +19,7 @@ from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.judge import judge_of
 from pts.runners.grading.types import UnsuitableQuestionError
 from pts.runners.lens.readout import Lens
-from pts.runners.models.loading import LanguageModel, current_threads, hardware_of, using_threads
+from pts.runners.models.loading import LanguageModel, current_threads, using_threads
 from pts.runners.observer import Observer
 from pts.runners.origins import Origins, UnverifiableError
 from pts.runners.search.engine import RUNNER_VERSION
@@ -38,6 +38,7 @@ from pts.store.writer import Writer
 INTERVENTION_VERSION = 1
 _READOUT_SLACK = {"float32": 0.02}
 _HALF_PRECISION_SLACK = 0.15
+_LEAST_SLACK = 0.002
 
 Finder = Callable[[str], CausalReasoningEvent | None]
 
@@ -122,7 +123,9 @@ class _Locator:
         # Reading it again shows that the model, the lens and the place are the event's own.
         score = float(lens.scores(states, [layer])[0, 0, token_id])
         slack = _READOUT_SLACK.get(model.dtype_name, _HALF_PRECISION_SLACK)
-        if abs(score - (event.score or 0)) > slack:
+        stored = event.score or 0
+        # The slack alone would pass a weak readout that is now gone.
+        if abs(score - stored) > min(slack, _LEAST_SLACK + abs(stored) / 2):
             raise UnverifiableError(
                 f"it reads as {score:.3f} now, not {event.score:.3f}; "
                 "give the --model and --jlens-path that read it"
@@ -235,9 +238,7 @@ def _manifest(
         data_hash=data_hash,
         grader=", ".join(sorted({target.scene.grader.name for target in targets})),
         seed=rollouts.seed,
-        device=str(model.device),
-        hardware=hardware_of(model.device),
-        dtype=model.dtype_name,
+        **model.runtime(),
         batch_size=rollouts.batch_size or earlier.get("batch_size") or engine.batch_size(longest),
         threads=earlier.get("threads") or current_threads(),
         sampler_path=engine.sampler.decoder.name,

@@ -20,6 +20,7 @@ from pts.schema.events import EVENT_LATENT, EVENT_TOKEN, CausalReasoningEvent, L
 from pts.schema.ids import derive_seed, event_id
 from pts.schema.records import Window
 
+ENRICH_VERSION = 1
 MOST_CONTROLS = 20
 """For each trace and category."""
 

@@ -57,7 +57,7 @@ def baseline(
     engine = Engine.load(settings, on_tokens=observer.count_tokens)
     model = engine.model
     identity = engine.identity()
-    used = ("prompt_format", "chat_template", "max_new_tokens", "temperature")
+    used = ("prompt_format", "chat_template", "max_new_tokens", "temperature", "runner_version")
     manifest = task_manifest(
         "baseline",
         source,

@@ -36,6 +36,12 @@ def load_looped(choice: LoopModelChoice, *, loops: int, seed: int) -> Loaded:
     is_users = ":" in choice.model and not folder.exists()
     if (is_tiny or is_lora or is_users) and (choice.loop_layers or choice.mode):
         raise PtsError(f"{choice.model} fixes its own loop, so drop --loop-layers and --mode")
+    if (is_tiny or is_lora or is_users) and choice.revision:
+        raise PtsError(f"{choice.model} is no hub model, so drop --revision")
+    if is_users and (
+        choice.device or choice.dtype != LoopModelChoice.model_fields["dtype"].default
+    ):
+        raise PtsError(f"{choice.model} builds its own model, so drop --device and --dtype")
     if is_users:
         return _users_model(choice.model)
     device = resolve_device(choice.device)

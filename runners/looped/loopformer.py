@@ -14,6 +14,7 @@ from pts.runners.looped.language_models import SplitModel
 from pts.runners.looped.settings import LoopModelChoice
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel, load_model
+from pts.runners.models.weights import read_tensors
 
 CONFIG_FILE = LOOPFORMER_CONFIG
 _MODES = {
@@ -29,10 +30,9 @@ def load_loopformer(folder: Path, choice: LoopModelChoice) -> SplitModel:
     config = read_object(folder / CONFIG_FILE)
     mode = _mode(folder, config)
     path = folder / "adapter_model.pt"
-    try:
-        weights = dict(torch.load(path, map_location="cpu", weights_only=True))
-    except Exception as error:  # torch raises a different type for each kind of damage
-        raise PtsError(f"cannot load {path}: {first_line(error)}") from error
+    weights = read_tensors(path)
+    if not isinstance(weights, dict):
+        raise PtsError(f"cannot load {path}: it holds no set of named weights")
     has_tokenizer = (folder / "tokenizer_config.json").exists()
     model = load_model(
         config["base_model"],

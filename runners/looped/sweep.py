@@ -121,7 +121,7 @@ def task_manifest(
         data_hash=data_hash,
         hardware=fields["device"] and hardware_of(fields["device"]),
         threads=current_threads(),
-        settings=settings | {"runner_version": SWEEP_VERSION, "tasks": source.model_dump()},
+        settings=settings | {"sweep_version": SWEEP_VERSION, "tasks": source.model_dump()},
         **fields,
         **provenance(),
     )
@@ -141,6 +141,10 @@ def run_over_tasks(
         return run_id
     earlier = earlier_attempt(warehouse, run_id)
     if is_begun := bool(_slices_done(warehouse, run_id)):
+        if (manifest.batch_size or 1) < earlier["batch_size"]:
+            observer.warn(
+                "A sweep keeps the batch size it began with. Another --warehouse starts anew."
+            )
         # The slices, and how their logits round, must stay as they began.
         kept = ("batch_size", "threads", "model_id", "dataset_id")
         manifest = replace(manifest, **{name: earlier[name] for name in kept})
@@ -151,7 +155,11 @@ def run_over_tasks(
     )
 
     def fill(worker: W, batch: Sequence[Task], _: Observer, emit: Emit) -> None:
-        with using_threads(manifest.threads), torch.inference_mode(), explain_out_of_memory():
+        with (
+            using_threads(manifest.threads),
+            torch.inference_mode(),
+            explain_out_of_memory("--batch-size"),
+        ):
             events = list(measure(worker, batch, manifest))
         emit(*events)
 

@@ -47,6 +47,11 @@ class LanguageModel:
     def dtype_name(self) -> str:
         return str(self.module.dtype).removeprefix("torch.")
 
+    def runtime(self) -> dict[str, Any]:
+        """Return the manifest's fields that say where the model runs."""
+        device = self.device
+        return {"device": str(device), "hardware": hardware_of(device), "dtype": self.dtype_name}
+
     def refuse_train_mode(self) -> None:
         if self.module.training:
             raise PtsError("the model is in train mode, where dropout is random; call model.eval()")
@@ -277,16 +282,15 @@ def using_threads(count: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def explain_out_of_memory(flag: str = "--batch-size") -> Iterator[None]:
+def explain_out_of_memory(flag: str | None = None) -> Iterator[None]:
+    """`flag` names what the user can make smaller, if anything."""
     try:
         yield
     except RuntimeError as error:
         if "out of memory" not in str(error) and "can't allocate memory" not in str(error):
             raise
-        raise PtsError(
-            f"the device ran out of memory; repeat the command with a smaller {flag}, "
-            "or use a smaller model"
-        ) from error
+        remedy = f"repeat the command with a smaller {flag}" if flag else "try --dtype bf16"
+        raise PtsError(f"the device ran out of memory; {remedy}, or use a smaller model") from error
 
 
 def resolve_dtype(name: str, device: torch.device) -> torch.dtype:

@@ -49,6 +49,11 @@ def thinking_opened_by(tokenizer: Any, prompt: Sequence[int]) -> str:
     return "<think>" if _OPENS_THINKING.search(decode(tokenizer, prompt[-16:])) else ""
 
 
+def response_text(tokenizer: Any, token_ids: Sequence[int], finish_reason: str) -> str:
+    """Leave out the token that ended the response, which a server may have chosen itself."""
+    return decode(tokenizer, token_ids[:-1] if finish_reason == "stop" else token_ids)
+
+
 def encode_after(tokenizer: Any, context: Sequence[int], text: str) -> tuple[int, ...]:
     """Encoded after its context, a text gets no space that a tokenizer adds at a start."""
     joined = tokenizer(decode(tokenizer, context) + text, add_special_tokens=False)["input_ids"]

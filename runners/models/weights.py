@@ -46,15 +46,20 @@ def _is_retired(module: Any, name: str) -> bool:
     return any(re.search(pattern, name) for patterns in lists for pattern in patterns)
 
 
-def _read(path: Path) -> dict[str, Tensor]:
-    saved: Any
+def read_tensors(path: Path) -> Any:
+    """Read a safetensors or torch file. No code in it runs."""
     try:
         if path.suffix.lower() == ".safetensors":
-            saved = safetensors.torch.load_file(path)
-        else:
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            return safetensors.torch.load_file(path)
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except FileNotFoundError as error:
+        raise PtsError(f"cannot load {path}: there is no such file") from error
     except Exception as error:  # torch's own message advises loading it unsafely
         raise PtsError(f"cannot load {path}: it is not a whole file of plain tensors") from error
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    saved = read_tensors(path)
     if not _holds_tensors(saved):
         keys = [k for k in saved if _holds_tensors(saved[k])] if isinstance(saved, Mapping) else []
         if len(keys) != 1:

@@ -12,7 +12,7 @@ import ray
 from ray.util import ActorPool
 
 from pts.errors import PtsError, first_line
-from pts.runners.observer import Observer
+from pts.runners.observer import Observer, SaysOnce
 from pts.runners.pools.cluster import Share
 from pts.runners.pools.pool import Emit, R, Recipe, U, W
 from pts.runners.user_code import IMPORTED
@@ -62,7 +62,7 @@ class RayPool(Generic[W]):
     """A worker that dies is started again by Ray, which repeats its unit."""
 
     def __init__(self, recipe: Recipe[W], share: Share, observer: Observer) -> None:
-        self._observer, self._said = observer, set[tuple[str, str]]()
+        self._observer, self._once = observer, SaysOnce(observer)
         self._identity: Any = None
         for name in IMPORTED & sys.modules.keys():  # a user's grader need not be on the workers
             ray.cloudpickle.register_pickle_by_value(sys.modules[name])
@@ -113,10 +113,8 @@ class RayPool(Generic[W]):
             raise PtsError("a worker has another version of pts; install this one on every node")
         if identity != self._identity:
             raise PtsError("the workers differ in their model, device or dtype; make them alike")
-        for level, message in dict.fromkeys(said):
-            if (level, message) not in self._said:
-                self._said.add((level, message))
-                getattr(self._observer, level)(message)
+        for level, message in said:
+            getattr(self._once, level)(message)
         self._observer.count_tokens(tokens)
         return result
 
@@ -127,12 +125,7 @@ def _numbered(task: Any, number: int, unit: Any, worker: Any, observer: Observer
 
 def _as_arrow(task: Any, run_id: str, worker: Any, unit: Any, observer: Observer) -> Any:
     batch = RecordBatch(run_id)
-
-    def emit(*records: Any) -> None:
-        for record in records:
-            batch.add(record)
-
-    task(worker, unit[1], observer, emit)
+    task(worker, unit[1], observer, batch.add)
     return unit[0], batch.tables()
 
 

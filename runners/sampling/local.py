@@ -74,7 +74,11 @@ class LocalSampler:
             queues = [[sample for group in groups for sample in group]] if groups else []
         else:
             queues = [g[n : n + size] for g in groups for n in range(0, len(g), size)]
-        with torch.inference_mode(), replaced_forwards(self._forwards), explain_out_of_memory():
+        with (
+            torch.inference_mode(),
+            replaced_forwards(self._forwards),
+            explain_out_of_memory("--batch-size"),
+        ):
             for queue in queues:
                 self._generate(prompt, deque(queue), size, on_step)
         return [sample.completion() for sample in samples]

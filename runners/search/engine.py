@@ -9,14 +9,15 @@ from pts.errors import PtsError
 from pts.ingest.questions import Question
 from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.lens.probe import Probe
-from pts.runners.lens.windows import Source, WindowReader
-from pts.runners.models.loading import LanguageModel, hardware_of, load_model
+from pts.runners.lens.windows import ENRICH_VERSION, Source, WindowReader
+from pts.runners.links.linking import LINK_VERSION
+from pts.runners.models.loading import LanguageModel, load_model
 from pts.runners.models.sentence_encoder import SentenceEncoder
 from pts.runners.models.text import (
-    decode,
     decode_after,
     decode_with_offsets,
     encode_prompt,
+    response_text,
     thinking_opened_by,
 )
 from pts.runners.sampling.background import BackgroundSampler
@@ -27,7 +28,7 @@ from pts.runners.search.estimates import Estimate
 from pts.runners.search.findings import Findings
 from pts.runners.search.meanings import Meanings
 from pts.runners.search.reporting import report
-from pts.runners.search.rollouts import RolloutBank
+from pts.runners.search.rollouts import Grade, RolloutBank
 from pts.runners.settings import RunSettings
 from pts.schema.categories import get_classifier
 from pts.schema.events import CausalReasoningEvent, EmittedEvent
@@ -35,6 +36,7 @@ from pts.schema.ids import derive_seed, digest
 from pts.schema.records import Record, Rollout, Trace
 from pts.schema.scales import reaches
 
+_LINKED_VERSIONS = {"enrich_version": ENRICH_VERSION, "link_version": LINK_VERSION}
 RUNNER_VERSION = 1
 """Raise this with any change that alters results, so that old runs are not resumed into."""
 
@@ -96,14 +98,13 @@ class Engine:
                 "sentence_encoder": self.encoder.revision if self.encoder else None,
             }
             | (self.probe.lens.identity if self.probe else {})
+            | (_LINKED_VERSIONS if self.settings.granularity == "all" else {})
         )
 
     def runtime(self) -> dict[str, Any]:
         """Return the manifest's fields that say where sampling happens."""
         return {
-            "device": str(self.model.device),
-            "hardware": hardware_of(self.model.device),
-            "dtype": self.model.dtype_name,
+            **self.model.runtime(),
             "sampler_path": self.sampler.decoder.name,
         }
 
@@ -146,10 +147,6 @@ class Engine:
             self.model, self.settings.sampling, longest
         )
 
-    def response_text(self, token_ids: Sequence[int]) -> str:
-        has_stop = bool(token_ids) and token_ids[-1] in self.model.stop_ids
-        return decode(self.model.tokenizer, token_ids[:-1] if has_stop else token_ids)
-
     def bank(
         self,
         question: Question,
@@ -162,18 +159,12 @@ class Engine:
         stored: Iterable[Mapping[str, Any]] = (),
         keep: Callable[[Sequence[Rollout]], None] = lambda rollouts: None,
     ) -> RolloutBank:
-        opening = thinking_opened_by(self.model.tokenizer, prompt)
-
-        @cache
-        def grade(generated: TokenIds) -> Verdict:
-            assert grader is not None
-            return grader.grade(question, opening + self.response_text(generated))
-
+        tokenizer = self.model.tokenizer
         return RolloutBank(
             self._for_banks,
             prompt,
-            grade if grader else None,
-            text_after=partial(decode_after, self.model.tokenizer),
+            grading_of(grader, question, tokenizer, prompt) if grader else None,
+            text_after=partial(decode_after, tokenizer),
             run_id=run_id,
             question_index=question_index,
             seed=derive_seed(self.settings.seed, question.item_id),
@@ -253,7 +244,7 @@ class Engine:
         ]
         events: list[Record | CausalReasoningEvent] = []
         if settings.measures_success:
-            meanings = Meanings(self.response_text, self.encoder.embed) if self.encoder else None
+            meanings = Meanings(self.model.tokenizer, self.encoder.embed) if self.encoder else None
             events += report(findings, search_effects(traces, bank, settings, meanings))
         if self.probe:
             for found in findings:
@@ -286,3 +277,14 @@ def load_encoder(settings: RunSettings) -> SentenceEncoder:
         if settings.replaces_sentences:
             raise
         raise PtsError(f"{error}. With --skip-embeddings, sentences do not need it") from error
+
+
+def grading_of(grader: Grader, question: Question, tokenizer: Any, prompt: TokenIds) -> Grade:
+    """Return a function that grades each distinct response to `prompt` once."""
+    opening = thinking_opened_by(tokenizer, prompt)
+
+    @cache
+    def grade(generated: TokenIds, finish_reason: str) -> Verdict:
+        return grader.grade(question, opening + response_text(tokenizer, generated, finish_reason))
+
+    return grade

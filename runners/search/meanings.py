@@ -1,14 +1,17 @@
 """Which sentences of a rollout say the same as a trace's, by the Thought Anchors paper's rule."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pts.runners.models.text import response_text
 from pts.runners.search.sentences import first_sentence, split_sentences
 from pts.schema.records import Rollout
 
 SAME_MEANING_COSINE = 0.8
+"""`_means_other.sql` has the same."""
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 """Returns [texts, width] unit vectors."""
@@ -17,8 +20,8 @@ Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 class Meanings:
     """Make one for each question: it keeps every vector. Token indices count generated tokens."""
 
-    def __init__(self, response_text: Callable[[Sequence[int]], str], embed: Embed) -> None:
-        self._response_text, self._embed = response_text, embed
+    def __init__(self, tokenizer: Any, embed: Embed) -> None:
+        self._tokenizer, self._embed = tokenizer, embed
         self._vectors: dict[str, NDArray[np.float32]] = {}
 
     def next_sentences(self, rollouts: Sequence[Rollout], *, start: int) -> list[str]:
@@ -45,7 +48,8 @@ class Meanings:
 
     def _text_from(self, rollout: Rollout, start: int) -> str:
         ids = rollout.prefix_token_ids + rollout.token_ids
-        return self._response_text(ids[rollout.prompt_length + start :])
+        written = ids[rollout.prompt_length + start :]
+        return response_text(self._tokenizer, written, rollout.finish_reason)
 
     def _encode(self, texts: Sequence[str]) -> NDArray[np.float32]:
         if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:

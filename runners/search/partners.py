@@ -100,12 +100,13 @@ class PartnerSearch:
         @lru_cache(maxsize=1)
         def read(run_id: str, index: int) -> Sequence[tuple[int, TokenIds, bool]]:
             assert self.scenes.origins.warehouse is not None
-            columns = "question_index, prefix_token_ids as prefix, token_ids, success"
-            rows = run_rows(self.scenes.origins.warehouse, run_id, "rollouts", columns, unit=index)
+            columns = "prefix_token_ids as prefix, token_ids, success"
+            rows = run_rows(
+                self.scenes.origins.warehouse, run_id, "rollouts", columns, question=index
+            )
             return [
                 (len(row["prefix"]), (*row["prefix"], *row["token_ids"]), row["success"])
                 for row in rows
-                if row["question_index"] == index
             ]
 
         return read

@@ -1,8 +1,8 @@
 """`pts regrade`: a stored search under another grader, as a new run, with no sampling."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pts.errors import PtsError
@@ -10,11 +10,10 @@ from pts.ingest.questions import Question, QuestionSet
 from pts.runners.grading.choose import Grading, choose_graders
 from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.models.loading import load_tokenizer
-from pts.runners.models.text import decode, thinking_opened_by
+from pts.runners.models.text import decode
 from pts.runners.observer import Observer
 from pts.runners.origins import source_of
-from pts.runners.sampling.types import TokenIds
-from pts.runners.search.engine import load_encoder
+from pts.runners.search.engine import RUNNER_VERSION, grading_of, load_encoder
 from pts.runners.search.findings import Findings
 from pts.runners.search.meanings import Meanings
 from pts.runners.search.rejudging import StoredSearch, rejudge
@@ -76,12 +75,14 @@ def regrade(
 
 def _manifest(source: dict[str, Any], oracle: str, grading: Grading) -> Manifest:
     lexicon = get_classifier().fingerprint
+    versions = {"regrade_version": REGRADE_VERSION, "runner_version": RUNNER_VERSION}
     changed = {
-        "run_id": digest(REGRADE_VERSION, source["run_id"], grading.identity, lexicon),
+        "run_id": digest(versions, source["run_id"], grading.identity, lexicon),
         "kind": "regrade",
         "source_run_id": source["run_id"],
         "grader": grading.name,
         "settings": source["settings"]
+        | versions
         | {"oracle": oracle, "grader_source_hash": grading.source_hash or None, "lexicon": lexicon},
     }
     return Manifest(**{f.name: source[f.name] for f in fields(Manifest)} | changed | provenance())
@@ -119,17 +120,17 @@ class _Regrader:
         ]
 
     def _stored(self, index: int) -> StoredSearch:
-        def read(kind: Any, belongs: Callable[[Any], bool]) -> list[Any]:
-            return list(filter(belongs, run_records(self._warehouse, self._source_id, kind, index)))
+        def read(kind: Any) -> list[Any]:
+            return run_records(self._warehouse, self._source_id, kind, index)
 
-        traces, rollouts = (read(k, lambda r: r.question_index == index) for k in (Trace, Rollout))
+        traces, rollouts = read(Trace), read(Rollout)
         if any(decode(self._tokenizer, trace.token_ids) != trace.text for trace in traces):
             raise PtsError(
                 f"the tokenizer of {self._model_name} does not give this run's text; "
                 "name the model that it ran on with --model"
             )
         ids = {trace.trace_id for trace in traces}
-        rest = (read(k, lambda r: r.trace_id in ids) for k in (Search, Decision, Sentence))
+        rest = ([r for r in read(k) if r.trace_id in ids] for k in (Search, Decision, Sentence))
         return StoredSearch(traces, rollouts, *rest)
 
     def _regraded(
@@ -145,14 +146,7 @@ class _Regrader:
         yield from rollouts
         if not (self._settings.measures_success and stored.traces):
             return
-        stops = {
-            (r.prefix_token_ids + r.token_ids)[-1] for r in rollouts if r.finish_reason == "stop"
-        }
-
-        def response_text(ids: Sequence[int]) -> str:
-            return decode(tokenizer, ids[:-1] if ids and ids[-1] in stops else ids)
-
-        meanings = Meanings(response_text, self._encoder.embed) if self._encoder else None
+        meanings = Meanings(tokenizer, self._encoder.embed) if self._encoder else None
         traces, effects = rejudge(stored, rollouts, self._settings, meanings)
         findings = [
             Findings(
@@ -170,12 +164,7 @@ class _Regrader:
     def _verdicts(
         self, rollouts: Sequence[Rollout], question: Question, grader: Grader
     ) -> Iterator[Verdict]:
-        @cache
-        def grade(prompt: TokenIds, response: TokenIds) -> Verdict:
-            opening = thinking_opened_by(self._tokenizer, prompt)
-            return grader.grade(question, opening + decode(self._tokenizer, response))
-
+        grading = cache(partial(grading_of, grader, question, self._tokenizer))
         for rollout in rollouts:
-            ids = rollout.prefix_token_ids + rollout.token_ids
-            end = len(ids) - (rollout.finish_reason == "stop")
-            yield grade(ids[: rollout.prompt_length], ids[rollout.prompt_length : end])
+            ids, start = rollout.prefix_token_ids + rollout.token_ids, rollout.prompt_length
+            yield grading(ids[:start])(ids[start:], rollout.finish_reason)

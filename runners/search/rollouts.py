@@ -9,8 +9,11 @@ from pts.runners.sampling.types import Completion, Prefix, Sampler, TokenIds
 from pts.schema.ids import derive_seed, digest
 from pts.schema.records import Purpose, Rollout
 
+Grade = Callable[[TokenIds, str], Verdict]
+"""Takes all that was generated after the prompt, and why it ended."""
+
 STORED_COLUMNS = (
-    "question_index, prefix_id, purpose, sample_index, seed, token_ids, token_probs, text, "
+    "prefix_id, purpose, sample_index, seed, token_ids, token_probs, text, "
     "answer, success, finish_reason"
 )
 _BATCHES_IN_A_CALL = 4
@@ -34,7 +37,7 @@ class RolloutBank:
         self,
         sampler: Sampler,
         prompt: TokenIds,
-        grade: Callable[[TokenIds], Verdict] | None,
+        grade: Grade | None,
         *,
         text_after: Callable[[TokenIds, TokenIds], str],
         run_id: str,
@@ -53,9 +56,7 @@ class RolloutBank:
         self._seed, self._batch_size = seed, batch_size
         self._series: dict[tuple[TokenIds, Purpose], list[Rollout]] = {}
         self._known: dict[_Key, Mapping[str, Any]] = {
-            _Key(row["prefix_id"], row["purpose"], row["sample_index"]): row
-            for row in stored
-            if row["question_index"] == question_index
+            _Key(row["prefix_id"], row["purpose"], row["sample_index"]): row for row in stored
         }
 
     def draw(
@@ -101,7 +102,7 @@ class RolloutBank:
             for index, completion in finished.items():
                 if self._grade and index not in verdicts:
                     generated = requests[index][0].generated_ids + completion.token_ids
-                    verdicts[index] = self._grade(generated)
+                    verdicts[index] = self._grade(generated, completion.finish_reason)
 
         completions = self._sampler.sample(
             self.prompt, requests, batch_size=self._batch_size, on_step=grade

@@ -63,7 +63,7 @@ def run_search(
             done = {row["question_index"] for row in run.stored("questions", "question_index")}
             observer.start(len(dataset.questions), done=len(done), unit="questions")
             units = (
-                (n, _Unit(n, question, grader, run.stored("rollouts", STORED_COLUMNS, unit=n)))
+                (n, _Unit(n, question, grader, run.stored("rollouts", STORED_COLUMNS, question=n)))
                 for n, (question, grader) in enumerate(
                     zip(dataset.questions, grading.graders, strict=True)
                 )

@@ -1,7 +1,7 @@
 """All that it takes to sample again at a stored event: its model, sampler, question and grader."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from pts.errors import PtsError
@@ -11,7 +11,7 @@ from pts.runners.grading.judge import Judge
 from pts.runners.grading.types import Grader
 from pts.runners.models.loading import LanguageModel
 from pts.runners.models.text import prompt_within
-from pts.runners.observer import Observer
+from pts.runners.observer import Observer, SaysOnce
 from pts.runners.origins import Origins, Place, UnverifiableError
 from pts.runners.sampling.types import Prefix, TokenIds
 from pts.runners.search.engine import Engine
@@ -48,7 +48,6 @@ class Scenes:
     """For events without a run. Those with one keep its sampler and grader."""
     judge: Judge
     observer: Observer
-    _said: set[str] = field(default_factory=set)
 
     def of(self, event: CausalReasoningEvent) -> Scene:
         place = self.origins.place(event)
@@ -75,7 +74,7 @@ class Scenes:
     def _settings_of(self, place: Place | None) -> RunSettings:
         given = vars(self.settings.sampling)
         sampler = {name: place.run["settings"][name] for name in given} if place else given
-        self._say_once(self.observer.note, f"Sampler: {sampler}.")
+        self._once.note(f"Sampler: {sampler}.")
         for name in self.settings.model_fields_set & given.keys():
             if sampler[name] != given[name]:
                 self._warn_unused(name, sampler[name])
@@ -83,18 +82,16 @@ class Scenes:
 
     def _warn_unused(self, name: str, kept: object) -> None:
         flag = name.replace("_", "-")
-        self._say_once(self.observer.warn, f"--{flag} is not used: a run's events keep its {kept}.")
+        self._once.warn(f"--{flag} is not used: a run's events keep its {kept}.")
 
-    def _say_once(self, say: Callable[[str], None], message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            say(message)
+    @cached_property
+    def _once(self) -> Observer:
+        return SaysOnce(self.observer)
 
     def _question(self, place: Place) -> tuple[Question, Grader] | None:
         assert self.origins.warehouse is not None
         run, index = place.run, place.question_index
-        rows = run_rows(self.origins.warehouse, run["run_id"], "questions", "*", unit=index)
-        row = next(row for row in rows if row["question_index"] == index)
+        (row,) = run_rows(self.origins.warehouse, run["run_id"], "questions", "*", question=index)
         if row["grader"] is None:  # a latent run needs no answers
             return None
         question = Question(row["dataset_item_id"], row["query"], tuple(row["answers"]))

@@ -32,6 +32,7 @@ _CODE = (
     *("runners/models/sentence_encoder.py", "ingest/rule*.py", "sql/views/study_*.sql"),
     *("sql/views/scored_examples.sql", "sql/macros/scores_by.sql", "sql/macros/macro_accuracy.sql"),
     *("sql/queries/cluster_sums.sql", "sql/queries/study_*.sql"),
+    *("sql/queries/unpaired_example.sql", "schema/scales.py", "schema/loops.py"),
 )
 
 

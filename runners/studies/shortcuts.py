@@ -9,7 +9,8 @@ from typing import Self
 from pts.ingest.ruletaker import Statement
 
 NOT = "not"
-FIXED, FITTED = SHORTCUTS = ("not_rule", "not_fitted")
+FIXED = "not_rule"
+SHORTCUTS = (FIXED, "not_fitted")
 
 
 def words_of(text: str) -> set[str]:

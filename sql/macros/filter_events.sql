@@ -1,13 +1,17 @@
 -- One row per event that passes, with the columns of events. min_prob_delta judges only tokens
--- and sentences, and min_readout_score only latent events. run (an id, a unique prefix or
--- 'latest') and method narrow the rows first. A readout threshold over both cosines and probabilities is an error.
+-- and sentences, and min_readout_score only latent events. run (an id, a unique prefix or 'latest')
+-- keeps the events that the run stored or brought again, and method those of one readout method.
+-- A readout threshold over both cosines and probabilities is an error.
 create or replace macro filter_events(
     min_prob_delta := null,
     min_readout_score := null,
     run := null,
     method := null
 ) as table
-with emitted as (
+with brought as (
+    select event_id from memberships where run_id = run_id_of(run)
+),
+emitted as (
     select event_id, prob_delta from pivotal_tokens
     union all
     select event_id, prob_delta from thought_anchors
@@ -19,7 +23,7 @@ latents as (
         readout_cosine
     from latent_metatokens
     where
-        (run is null or run_id = run_id_of(run))
+        (run is null or run_id = run_id_of(run) or event_id in (from brought))
         and (method is null or readout_method = method)
 ),
 scales as (
@@ -45,5 +49,5 @@ passing as (
 select *
 from events
 where
-    (run is null or run_id = run_id_of(run))
+    (run is null or run_id = run_id_of(run) or event_id in (from brought))
     and (granularity = 'loop' or event_id in (select event_id from passing));

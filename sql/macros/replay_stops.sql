@@ -56,4 +56,4 @@ replayed as (
         concat(policy, ' at ' || threshold, ' over ' || k) as policy
     from signals
 )
-select * from stops_at('replayed');
+select * from _stops_at('replayed');

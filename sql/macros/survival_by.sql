@@ -28,7 +28,7 @@ lengths as (
             when first_correct is null then 0
             -- Without a gap there is no list to walk, which is most of the cost.
             when len(seen) = last_loop then last_loop - first_correct + 1
-            else run_length(seen, first_correct)
+            else _run_length(seen, first_correct)
         end as seen_for,
         list_min(list_filter(wrong, lambda later: later > first_correct)) as first_wrong
     from examples

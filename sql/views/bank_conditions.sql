@@ -17,7 +17,7 @@ with counts as (
     group by run_id, run_status, condition
 ),
 bigram_sets as (
-    select run_id, condition, token_bigrams(token_ids) as bigrams from stored.samples
+    select run_id, condition, _token_bigrams(token_ids) as bigrams from stored.samples
 ),
 -- Of unit vectors, the cosines of all ordered pairs sum to |Σv|² − n, so no pair is listed.
 by_bigram as (

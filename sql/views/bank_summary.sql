@@ -22,7 +22,7 @@ ring as (
     select
         run_id,
         row_number() over (partition by run_id order by seed) - 1 as place,
-        token_bigrams(token_ids) as bigrams
+        _token_bigrams(token_ids) as bigrams
     from stored.samples
 ),
 -- Neighbours first, then those two apart, and so on. No pair comes twice.

@@ -43,4 +43,4 @@ inner join stored.rollouts as rollout
     and rollout.purpose = sides.purpose
     and rollout.sample_index < sides.samples
 -- A replaced sentence is set against only those rollouts that say something else.
-where sides.side = 'after' or coalesce(sides.cosines[rollout.sample_index + 1] < 0.8, true);
+where sides.side = 'after' or coalesce(_means_other(sides.cosines[rollout.sample_index + 1]), true);

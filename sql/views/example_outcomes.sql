@@ -44,7 +44,7 @@ with examples as (
 prefixes as (
     select
         *,
-        if(judged_steps > 0, run_length(correct_loops, 1), null) as correct_prefix_length,
+        if(judged_steps > 0, _run_length(correct_loops, 1), null) as correct_prefix_length,
         list_filter(steps[2:], lambda step, i: step[1] = steps[i][1] + 1) as neighbours
     from examples
 ),

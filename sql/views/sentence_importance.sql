@@ -15,7 +15,7 @@ answered as (
         sides.trace_id,
         sides.sentence_index,
         sides.is_before,
-        sides.is_before and sides.cosines[rollout.sample_index + 1] < 0.8 as is_different,
+        sides.is_before and _means_other(sides.cosines[rollout.sample_index + 1]) as is_different,
         rollout.success,
         case when not rollout.success then
             regexp_replace(lower(rollout.answer), '[\s$]|,(\d{3})|\.$', '\1', 'g')
@@ -94,10 +94,10 @@ select
     by_side.accuracy_before,
     by_side.accuracy_after,
     by_side.accuracy_after - by_side.accuracy_before as resampling_importance_accuracy,
-    answer_kl(by_side.counts_before, by_side.counts_after) as resampling_importance_kl,
+    _answer_kl(by_side.counts_before, by_side.counts_after) as resampling_importance_kl,
     by_side.accuracy_different - by_side.accuracy_after as counterfactual_importance_accuracy,
-    answer_kl(by_side.counts_different, by_side.counts_similar) as counterfactual_importance_kl,
-    len(list_filter(measured.cosines, lambda cosine: cosine < 0.8))
+    _answer_kl(by_side.counts_different, by_side.counts_similar) as counterfactual_importance_kl,
+    len(list_filter(measured.cosines, lambda cosine: _means_other(cosine)))
     / measured.samples as different_trajectories_fraction,
     1 - len(list_distinct(measured.resampled)) / measured.samples as overdeterminedness
 from stored.sentences as measured

@@ -11,4 +11,4 @@ with executed as (
     left join runs on runs.run_id = readouts.run_id
     where readouts.stopped is not null
 )
-select * from stops_at('executed');
+select * from _stops_at('executed');

@@ -168,3 +168,12 @@ def test_sql_and_python_select_the_same_events(events, conditions):
 
     with tempfile.TemporaryDirectory() as folder:
         assert answers(EventStorage(folder)) == answers(EventStorage())
+
+
+def test_in_memory_a_name_must_be_of_one_run():
+    storage = pts.EventStorage()
+    storage.add_events([token("a", run_id="ab1"), token("b", run_id="ab2")])
+    assert [event.event_id for event in storage.filter(run_id="ab2")] == ["b"]
+    for name in ("ab", "latest"):
+        with pytest.raises(pts.PtsError, match="does not name one run"):
+            storage.filter(run_id=name)

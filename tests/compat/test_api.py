@@ -168,3 +168,9 @@ def test_no_oracle_is_ever_substituted(options):
         list(pts.TokenPTSSearcher(**options | {"oracle": None}).search(QUERY))
     with pytest.raises(pts.PtsError, match="no answer for"):
         pts.TokenPTSSearcher(**options).estimate_success_probability("another")
+
+
+def test_an_old_submodule_is_reached_through_its_parents():
+    import pts.searchers.token
+
+    assert pts.searchers.token.TokenPTSSearcher is pts.TokenPTSSearcher

@@ -250,3 +250,18 @@ def test_run_takes_or_refuses_each_old_flag(cli, markov_flags):
     assert "needs readout_method" in cli("run", "--jlens-path=x").error
     with pytest.raises(pts.PtsError):
         cli("run", "--debug", "--dataset", "absent.jsonl")
+
+
+def test_no_export_takes_the_place_of_a_warehouses_file(cli):
+    cli("import", write_jsonl("a.jsonl", [legacy_token()]))
+    for target in (Path("warehouse/ledger.jsonl"), next(Path("warehouse").rglob("*.parquet"))):
+        result = cli("export", "--format", "causal_events", "--output", target)
+        assert "is part of the warehouse" in result.error
+    assert cli("export", "--format", "causal_events", "--output", "warehouse/a.jsonl").code == 0
+    assert cli("verify").code == 0
+
+
+def test_a_run_that_only_links_stands_for_its_source(cli, export):
+    cli("import", write_jsonl("a.jsonl", [legacy_token()]))
+    assert cli("link", "--run", "latest").code == 0
+    assert [row["pivot_token"] for row in export("pivotal_tokens", "--run", "latest")] == [" Wait"]

@@ -109,3 +109,12 @@ def test_every_sampler_path_edits_that_one_state(architecture, position):
     probs = [logits[5 + n].softmax(-1)[t].item() for n, t in enumerate(edited.token_ids)]
     assert edited.token_probs == pytest.approx(probs, abs=1e-4)
     assert edited.token_probs != pytest.approx(plain.token_probs, abs=1e-3)
+
+
+def test_a_weak_readout_that_is_gone_is_not_taken_for_the_same(concepts, cli, sql):
+    (faint,) = sql("select event_id from latent_metatokens order by readout_score limit 1")
+    storage = pts.EventStorage("warehouse")
+    event = storage.get(faint["event_id"])
+    assert event.score < 0.001
+    storage.add_event(event.model_copy(update={"event_id": "claimed", "score": 0.015}))
+    assert "not 0.015" in cli("intervene", "claimed").err

@@ -108,3 +108,13 @@ def test_a_bad_task_is_named(change, cause):
     good = {"prompt": "p", "answers": ["T", "F"], "final_target": "F"}
     with pytest.raises(pts.PtsError, match=cause):
         read_tasks(write_jsonl("t.jsonl", [good, good | change]))
+
+
+def test_tasks_never_replace_other_tasks(cli):
+    command = ["tasks", "pointer", "--output", ".", *SMALL, "--seed"]
+    first, written = cli(*command, 1).out, Path("train.jsonl").read_bytes()
+    assert cli(*command, 1).out == first
+    assert "never overwritten" in cli(*command, 2).error
+    assert Path("train.jsonl").read_bytes() == written
+    terminal = ["tasks", "terminal", "--input", "test.jsonl", "--output"]
+    assert "would hold JSONL" in cli(*terminal, "t.parquet").error

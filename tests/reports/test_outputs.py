@@ -22,7 +22,7 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 def test_show_marks_the_trace_and_loses_none_of_its_text(cli):
     warehouses.store_hostile()
-    out = cli("show", "a1", "--limit", 1).out
+    out = cli("show", "a1", "--top", 1).out
     assert f"\n⟦😀 So«{SCRIPT}»[2].⟧[1]\n«{SPELT_OUT}»[3]{MARKUP} end.\n" in out
     assert "P(success) 0.25 ▃▃▃███████ 1.00" in out
     assert "[2] +0.75 [+0.31, +0.92]  0.25 → 1.00" in out and "[3] -0.20  0.60 → 0.40" in out

@@ -15,6 +15,8 @@ from pts.runners.grading.custom import FunctionGrader
 from pts.runners.grading.maths import MathGrader
 from pts.runners.grading.types import GraderError, UndecidableError
 from pts.runners.grading.words import ExactGrader, ShortAnswerGrader
+from pts.runners.search.engine import grading_of
+from tests import toys
 
 
 def grade(grader, gold, response, query="q"):
@@ -253,3 +255,11 @@ def test_a_users_grader_must_name_its_parameters():
     Path("unnamed_grader.py").write_text("def check(a, b): return True")
     with pytest.raises(pts.PtsError, match="name its parameters"):
         choose_graders("unnamed_grader:check", QuestionSet("d", []), required=False)
+
+
+def test_the_grader_never_sees_the_token_that_ended_a_response():
+    """A server may stop on a special token that is not among the model's own stop tokens."""
+    tokenizer, question = toys.markov_model().tokenizer, Question("0", "q", ("We",))
+    (grader,) = choose_graders("exact", QuestionSet(None, [question]), required=True).graders
+    grade, ids = grading_of(grader, question, tokenizer, (0,)), tokenizer.encode("We <unk>")
+    assert grade(tuple(ids), "stop").success and not grade(tuple(ids), "length").success

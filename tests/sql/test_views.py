@@ -6,11 +6,12 @@ import duckdb
 import pytest
 
 import pts
+from pts.runners.search.meanings import SAME_MEANING_COSINE
 from pts.schema.records import Manifest
 from pts.store.run_writer import RunWriter
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
-from tests.samples import anchor, latent, one_of_each, store, token
+from tests.samples import anchor, latent, legacy_token, one_of_each, store, token, write_jsonl
 
 
 @pytest.fixture
@@ -117,3 +118,14 @@ def test_the_views_load_into_a_stock_duckdb_shell(connection, cli, tmp_path):
     query = "select count(*) from filter_events(min_prob_delta := 0.2)"
     done = subprocess.run([*shell, "-c", query], cwd="elsewhere", capture_output=True, text=True)
     assert done.stdout.split()[-1] == "7", done.stderr
+
+
+def test_a_run_has_the_events_that_it_brought_again(cli, sql):
+    write_jsonl("a.jsonl", [legacy_token(" One"), legacy_token(" Two")])
+    cli("import", "a.jsonl", write_jsonl("b.jsonl", [legacy_token(" Two")]))
+    assert sql("select label from filter_events(run := 'latest')") == [{"label": " Two"}]
+
+
+def test_sql_and_python_part_meanings_at_one_cosine(connection):
+    query = "select _means_other($1), _means_other($1 - 1e-9)"
+    assert connection.execute(query, [SAME_MEANING_COSINE]).fetchall() == [(False, True)]

@@ -1,7 +1,7 @@
 -- One row per example of a table of readouts that has the columns policy, budget and fires: what
 -- stopping at the first loop that fires, or else the last, gives. Only a policy that fires stops
 -- exactly, early or late.
-create or replace macro stops_at(loops) as table
+create or replace macro _stops_at(loops) as table
 with placed as (
     select
         *,

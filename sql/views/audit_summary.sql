@@ -1,8 +1,11 @@
--- One row: the verdicts of audit run $1.
+-- One row per audit run: how many imported pivots have each verdict.
+create or replace view audit_summary as
 select
+    run_id,
+    run_status,
     count(*) as pivots,
     count(*) filter (verdict = 'ruled_out') as ruled_out,
     count(*) filter (verdict = 'possible') as possible,
     count(*) filter (verdict = 'unverifiable') as unverifiable
 from audits
-where run_id = $1
+group by run_id, run_status;
