@@ -14,6 +14,9 @@ from pts.text import printable
 Rows = Sequence[Mapping[str, Any]]
 
 _MOST_COLUMNS = 16
+_CELLS = """
+    select *, _percent(final_accuracy) as percent from accuracy_heatmap where run_id = $1
+    order by condition, task_depth, loop_index"""
 _TABLES = {
     "One answer per example": "loop_answers",
     "Real early stopping": "loop_stops",
@@ -24,12 +27,12 @@ _TABLES = {
 
 
 def print_loop_report(warehouse: Warehouse, run_id: str) -> None:
-    with open_views(warehouse) as connection:
-        query = "from accuracy_heatmap where run_id = $1 order by condition, task_depth, loop_index"
-        cells = fetch(connection, query, run_id)
-        tables = {
-            title: fetch(connection, sql.query(name), run_id) for title, name in _TABLES.items()
-        }
+    queries = {title: sql.query(name) for title, name in _TABLES.items()}
+    with open_views(
+        warehouse, sql.mentioned_in(" ".join([_CELLS, *queries.values()]))
+    ) as connection:
+        cells = fetch(connection, _CELLS, run_id)
+        tables = {title: fetch(connection, query, run_id) for title, query in queries.items()}
     if not cells:
         raise PtsError(f"run {run_id[:12]} has no per-loop readouts; `pts runs` lists the others")
     print(printable(f"Run {run_id[:12]} is {cells[0]['run_status']}, in {warehouse.path}"))
@@ -58,9 +61,7 @@ def _print_heatmap(cells: Rows) -> None:
     rows = []
     for depth, same in groupby(cells, key=lambda cell: cell["task_depth"]):
         by_loop = {cell["loop_index"]: cell for cell in same}
-        percents = [
-            round(100 * by_loop[n]["final_accuracy"]) if n in by_loop else None for n in loops
-        ]
+        percents = [by_loop[n]["percent"] if n in by_loop else None for n in loops]
         rows.append([depth, max(cell["examples"] for cell in by_loop.values()), *percents])
     print_rows(["depth", "tasks", *map(str, loops)], rows, Format.TABLE)
 

@@ -10,6 +10,10 @@ from pts.text import count_of, printable, shorten
 
 _FINDINGS_SHOWN = 5
 _SKIPS_SHOWN = 10
+_VIEWS = (
+    *("events", "pivotal_tokens", "thought_anchors", "latent_metatokens"),
+    *("traces", "questions", "searches"),
+)
 _SCALES = {
     "token": ("pivotal_token", "pivotal token", "change in P(success) [95% interval]"),
     "sentence": ("thought_anchor", "thought anchor", "change in P(success) [95% interval]"),
@@ -22,7 +26,7 @@ _SCALES = {
 
 
 def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...]) -> None:
-    with open_views(warehouse) as connection:
+    with open_views(warehouse, _VIEWS) as connection:
         findings = fetch(connection, sql.query("findings"), run_id, _FINDINGS_SHOWN)
         query = "select event_type, count(*) as n from events where run_id = ? group by all"
         counts = {row["event_type"]: row["n"] for row in fetch(connection, query, run_id)}

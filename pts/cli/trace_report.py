@@ -6,11 +6,11 @@ from rich.console import Console
 from rich.text import Text
 
 from pts.cli.formats import Format, print_rows
+from pts.cli.latent_report import print_interventions
 from pts.cli.loop_report import print_loop_report
 from pts.cli.terminal import note
 from pts.reports.colours import colour_at
 from pts.reports.contents import Contents, Finding, TracePage, study_of
-from pts.reports.exhibits import Exhibit
 from pts.reports.queries import Row
 from pts.text import printable, shorten
 
@@ -21,20 +21,25 @@ _NOUNS = {"pivotal_token": "token", "thought_anchor": "sentence"}
 
 def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
     console, (run,) = Console(soft_wrap=True, highlight=False), contents.chosen
-    if (traces := contents.traces(most, prefixes)).items:
+    run_id, kind = run["run_id"], run["kind"]
+    if kind in ("enrich", "link") and run["source_run_id"]:
+        note(f"Run {run_id[:12]} is {run['status']}. It adds metatokens or links to what follows.")
+    if kind == "intervene" and run["status"] == "complete":
+        print_interventions(contents.warehouse, run_id)
+    elif kind in ("intervene", "audit"):
+        _print_tables(contents, run)
+    elif (traces := contents.traces(most, prefixes)).items:
         for page in traces.items:
             console.print(*_trace(page, min(console.width, 100)), sep="\n", end="\n\n")
         note(f"{len(traces.items):,} of {traces.total:,} traces; --top and --trace show others.")
     elif (events := contents.loose_events(most)).items:
         for finding in events.items:
             console.print(*_event(finding), sep="\n", end="\n\n")
-        note(f"{len(events.items):,} of {events.total:,} events; --top shows more of each scale.")
-    elif "readout" in contents.counts[run["run_id"]] and not study_of(run):
-        print_loop_report(contents.warehouse, run["run_id"])
+        note(f"{len(events.items):,} of {events.total:,} events; --top shows more of each kind.")
+    elif "readout" in contents.counts[run_id] and not study_of(run):
+        print_loop_report(contents.warehouse, run_id)
     else:
-        print(printable(f"Run {run['run_id'][:12]}, of kind {run['kind']}, is {run['status']}."))
-        for exhibit in contents.run_pages([run])[0].exhibits:
-            _print_table(exhibit.cut_short(_MOST_ROWS), len(exhibit.rows))
+        _print_tables(contents, run)
 
 
 def _trace(page: TracePage, width: int) -> list[Text]:
@@ -138,11 +143,14 @@ def _sparkline(points: Sequence[Row], width: int) -> Text:
     return Text.assemble((f"P(success) {probs[0]:.2f} ", "dim"), bars, (f" {probs[-1]:.2f}", "dim"))
 
 
-def _print_table(table: Exhibit, total: int) -> None:
-    used = [name for name in table.columns if any(row[name] is not None for row in table.rows)]
-    subset = f", the first {len(table.rows)} of {total:,}" if len(table.rows) < total else ""
-    print(f"\n{table.title}{subset}:")
-    print_rows(used, ([row[name] for name in used] for row in table.rows), Format.TABLE)
+def _print_tables(contents: Contents, run: Row) -> None:
+    print(printable(f"Run {run['run_id'][:12]}, of kind {run['kind']}, is {run['status']}."))
+    for table in contents.run_pages([run])[0].exhibits:
+        rows, total = table.rows[:_MOST_ROWS], len(table.rows)
+        used = [name for name in table.columns if any(row[name] is not None for row in rows)]
+        subset = f", the first {len(rows)} of {total:,}" if len(rows) < total else ""
+        print(f"\n{table.title}{subset}:")
+        print_rows(used, ([row[name] for name in used] for row in rows), Format.TABLE)
 
 
 def _lines(text: str) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Generic, TypeVar
@@ -17,6 +17,7 @@ from pts.runners.studies.fits import KINDS as FIT_KINDS
 from pts.store.catalog import Connection, open_views
 from pts.store.runs import ADDS_TO_SOURCE, find_run, list_runs
 from pts.store.warehouse import Warehouse
+from pts.text import count_of
 
 _T = TypeVar("_T")
 
@@ -69,9 +70,9 @@ class TracePage:
 @contextmanager
 def open_contents(warehouse: Warehouse, names: Sequence[str] = ()) -> Iterator["Contents"]:
     """Read the named runs, with those that belong with them. With no name, read them all."""
+    chosen = [find_run(warehouse, name) for name in names]
     # Listed first, so that a run which finishes meanwhile is never shown as complete but short.
     runs = list_runs(warehouse)
-    chosen = [find_run(warehouse, name, runs) for name in names]
     with open_views(warehouse) as connection:
         yield Contents(warehouse, connection, chosen, runs)
 
@@ -111,13 +112,21 @@ class Contents:
         def add(kind: kinds.Kind, run_ids: Iterable[str]) -> set[str]:
             found = kind.exhibits(self._connection, {"run_id": set(run_ids)})
             for exhibit in found:
-                pages[exhibit.key["run_id"]].exhibits.append(exhibit)
+                page = pages[exhibit.key["run_id"]]
+                earlier = "memberships" not in kind.needs and page.counts.get("stored_earlier")
+                more = (
+                    f" It leaves out {count_of(earlier or 0, 'event')} that an earlier run stored."
+                )
+                page.exhibits.append(
+                    replace(exhibit, caption=exhibit.caption + more) if earlier else exhibit
+                )
             return {exhibit.key["run_id"] for exhibit in found}
 
         # With one answer, or a real stop, each loop holds other examples: that makes no curve.
         sweeps = self._having("readout") & (pages.keys() - fits)
         for kind in kinds.OF_A_RUN:
-            sweeps -= add(kind, self._having(*kind.needs) & (pages.keys() - fits))
+            found = add(kind, self._having(*kind.needs) & (pages.keys() - fits))
+            sweeps -= found if "readout" in kind.needs else set()
         for kind in kinds.OF_A_SWEEP:
             add(kind, sweeps)
         for kind in kinds.OF_A_FIT:
@@ -153,7 +162,7 @@ class Contents:
 
     def loose_events(self, most: int) -> Subset[Finding]:
         """Return the strongest events of each scale that have no trace, as imported ones."""
-        tables = ("pivotal_token", "thought_anchor", "latent_metatoken", "memberships")
+        tables = ("pivotal_token", "thought_anchor", "latent_metatoken", "memberships", "audits")
         within = {"run_id": set(self.statuses) if self._having(*tables) else set()}
         events = rows_of(self._connection, template("loose_events"), within, most=int(most))
         within = {
@@ -211,8 +220,7 @@ class Contents:
         within = {"event_id": {event["event_id"] for event in events}}
 
         def by_event(name: str, most: int) -> dict[str, list[Row]]:
-            values = {"most": most, "runs": list_literal(self.statuses)}
-            found = results_of(self._connection, template(name), within, by=["event_id"], **values)
+            found = results_of(self._connection, template(name), within, by=["event_id"], most=most)
             return defaultdict(list, {result.key["event_id"]: result.rows for result in found})
 
         sides, chains = by_event("sides", _EXAMPLE_ROLLOUTS), by_event("chains", _CHAINS)

@@ -98,22 +98,32 @@ def _about_grid(rows: list[Row]) -> str:
 
 
 def _about_effects(rows: list[Row]) -> str:
-    total, intervals = rows[0]["effects"], sum(row["delta_low"] is not None for row in rows)
-    return (
+    total, ruled_out = rows[0]["effects"], sum(row["is_ruled_out"] for row in rows)
+    has_intervals = any(row["delta_low"] is not None for row in rows)
+    return _sentences(
         f"The {len(rows)} largest of {total:,} distinct effects, which picking makes run high."
         if len(rows) < total
-        else f"{count_of(total, 'distinct effect')}."
-    ) + (" Lines are 95% intervals." if intervals else " No interval is recorded.")
+        else f"{count_of(total, 'distinct effect')}.",
+        "Lines are 95% intervals." if has_intervals else "No interval is recorded.",
+        ruled_out and f"An audit ruled out the {ruled_out} marked with a grey cross.",
+    )
 
 
 def _about_heatmap(rows: list[Row]) -> str:
     fewest, most = (pick(row["examples"] for row in rows) for pick in (min, max))
     counts = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-    return f"Each cell is a percent of {counts} examples. A box marks the task's own depth. " + (
+    loops = {row["loop_index"] for row in rows}
+    return _sentences(
+        f"Each cell is a percent of {counts} examples. A box marks the task's own depth.",
         "The run does not record its training, so nothing is marked as held out."
         if rows[0]["held_out_depth"] is None
-        else "Orange bars mark the depths and loops that training never had."
+        else "Orange bars mark any depths and loops that training never had.",
+        max(loops) - min(loops) >= len(loops) and "Loops with no readout have no column.",
     )
+
+
+def _sentences(*sentences: str | int) -> str:
+    return " ".join(map(str, filter(None, sentences)))
 
 
 def _about_repair(rows: list[Row]) -> str:
@@ -128,8 +138,8 @@ def _about_repair(rows: list[Row]) -> str:
 
 def _about_survival(rows: list[Row]) -> str:
     return (
-        "{solved:,} examples were solved, and {never_solved:,} never. Survival is a share of those "
-        "still observed; the censored ones ran out of loops."
+        "{solved:,} examples were right at or after their depth; {never_solved:,} were not, or did "
+        "not get that far. Survival is a share of those observed. The censored lack a later loop."
     ).format_map(rows[0])
 
 
@@ -140,7 +150,8 @@ _EMITTED = ("pivotal_token", "thought_anchor")
 
 def _effects(name: str, view: str, table: str) -> Kind:
     title, query = f"The strongest {view.replace('_', ' ')}", template("effects")
-    return Kind(name, title, _about_effects, query, (table,), _OF_A_MODEL, name, {"view": view})
+    needs = (table, "memberships")
+    return Kind(name, title, _about_effects, query, needs, _OF_A_MODEL, name, {"view": view})
 
 
 def _looped(name: str, title: str, caption: Any, chart: str, **values: str) -> Kind:

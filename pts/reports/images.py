@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ _DRAW: dict[str, Callable[..., bytes]] = {
     "pdf": vl_convert.vegalite_to_pdf,
 }
 _LONGEST_LABEL = 200
+_IDS = ("run_id", "study_id", "trace_id")
 
 
 def choose_figures(
@@ -58,16 +60,22 @@ def subject_of(exhibit: Exhibit, statuses: Mapping[str, str]) -> str:
     return " · ".join(parts)
 
 
-def file_stems(figures: Iterable[Exhibit]) -> list[str]:
-    """Name each figure's file by its kind and ids. No other text of a user's gets into a path."""
-    stems: dict[str, None] = {}
-    for figure in figures:
-        ids = [figure.key.get(column) for column in ("run_id", "study_id", "trace_id")]
-        short = [re.sub(r"^trace_|[^0-9a-z]", "", value)[:8] for value in ids if value]
-        stem = "-".join([figure.name, *short])
-        numbered = (f"{stem}-{n}" if n > 1 else stem for n in range(1, len(stems) + 2))
-        stems[next(name for name in numbered if name not in stems)] = None
-    return list(stems)
+def file_stems(figures: Sequence[Exhibit]) -> list[str]:
+    """Name each figure's file by its kind and ids and, where those repeat, its other keys."""
+
+    def slug(figure: Exhibit, columns: Iterable[str], width: int) -> str:
+        values = (figure.key.get(column) or "" for column in columns)
+        words = (re.sub("[^0-9a-z]+", "_", v.lower().rpartition("/")[2]) for v in values)
+        return "".join(f"-{word.removeprefix('trace_')[:width]}" for word in words if word)
+
+    short = [figure.name + slug(figure, _IDS, 8) for figure in figures]
+    repeats, seen, stems = Counter(short), Counter[str](), []
+    for figure, stem in zip(figures, short, strict=True):
+        if repeats[stem] > 1:
+            stem += slug(figure, [column for column in figure.key if column not in _IDS], 40)
+        seen[stem] += 1
+        stems.append(stem if seen[stem] == 1 else f"{stem}.{seen[stem]}")
+    return stems
 
 
 def save_figure(figure: Exhibit, subject: str, path: Path) -> None:

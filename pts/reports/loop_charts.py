@@ -14,6 +14,7 @@ from pts.reports.specs import (
 )
 
 _LINE = {"type": "line", "point": {"size": 22}, "invalid": "break-paths-show-domains"}
+_STRETCH = {"field": "stretch"}
 _ROLES = {"candidate": BLUE, "control": ORANGE, "shortcut": "#111827", "other": "#9ca3af"}
 _SHAPES = ("circle", "square", "cross", "diamond")
 
@@ -32,16 +33,11 @@ def heatmap() -> Spec:
         "color": {"expr": "datum.accuracy > 0.55 ? 'black' : 'white'"},
         "opacity": {"expr": "bandwidth('x') < 19 ? 0 : 1"},
     }
-    # Whole percents must not pass a near miss off as none or all.
-    percent = (
-        "datum.accuracy % 1 ? clamp(round(100 * datum.accuracy), 1, 99) : 100 * datum.accuracy"
-    )
     marked = {"type": "rect", "color": ORANGE}
     word = {"type": "text", "color": "#a34700", "fontSize": 11, "text": "held out"}
     return {
         "height": {"step": 22},
         "usermeta": {"margin": 75},
-        "transform": calculate(percent=percent),
         "layer": [
             layer("rect", x=x, y=y, color=number("accuracy", "accuracy", **colour), tooltip=hover),
             layer(
@@ -71,6 +67,13 @@ def _once(mark: Spec, where: str) -> Spec:
     return {"mark": mark, "transform": [{"filter": where}, *first]}
 
 
+def _stretches(*groups: str) -> list[Spec]:
+    """Number each stretch of consecutive loops, so that no line crosses one that has no data."""
+    order = {"sort": [{"field": "loop_index"}], "groupby": list(groups)}
+    nth = {"window": [{"op": "row_number", "as": "nth"}], **order}
+    return [nth, *calculate(stretch="datum.loop_index - datum.nth")]
+
+
 def repair() -> Spec:
     x = number("loop_index", "from loop t to t + 1", **WHOLE)
     hover = tooltip(
@@ -84,6 +87,7 @@ def repair() -> Spec:
     return {
         "usermeta": {"margin": 75},
         "transform": [
+            *_stretches(),
             {"fold": ["repair_rate", "damage_rate"]},
             *calculate(
                 change=f"{is_repair} ? 'wrong → right' : 'right → wrong'",
@@ -93,7 +97,12 @@ def repair() -> Spec:
         "vconcat": [
             {"height": 130}
             | layer(
-                _LINE, x=x | {"title": None}, y=number("value", "rate"), color=kinds, tooltip=hover
+                _LINE,
+                x=x | {"title": None},
+                y=number("value", "rate"),
+                color=kinds,
+                detail=_STRETCH,
+                tooltip=hover,
             ),
             {"height": 100}
             | layer(
@@ -112,6 +121,7 @@ def repair() -> Spec:
                 is_repair,
                 x=x,
                 y=number("net_gain", "net gain", axis={"gridColor": zero_stands_out}),
+                detail=_STRETCH,
                 tooltip=hover,
             ),
         ],
@@ -152,6 +162,7 @@ def margins() -> Spec:
     return {
         "height": 220,
         "usermeta": {"margin": 70},
+        "transform": _stretches("task_depth"),
         "layer": [
             layer({"type": "rule", "color": GREY}, y={"datum": 0, "type": "quantitative"}),
             layer(
@@ -159,6 +170,7 @@ def margins() -> Spec:
                 x=number("loop_index", "loop", **WHOLE),
                 y=number("median_margin", "median margin, in logits"),
                 color=ordinal("task_depth", "task depth", **depths, legend={"columns": 8}),
+                detail=_STRETCH,
                 tooltip=tooltip(
                     *("task_depth", "loop_index", "median_margin", "examples"),
                     *("wrong", "fragile", "robust"),

@@ -4,6 +4,7 @@ In a query, `$chosen` stands for a condition on its key columns. It runs once fo
 are wanted. Its rows are then split by key, and each part gets the query for that key alone.
 """
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from string import Template
 from typing import Any, NamedTuple
@@ -23,7 +24,9 @@ class Result(NamedTuple):
 
 
 def template(name: str) -> str:
-    return sql.query(name, "reports").rstrip()
+    """The opening comment becomes a block, since a shell argument with -- would read as a flag."""
+    text = sql.query(name, "reports").rstrip()
+    return re.sub(r"\A(--.*\n)+", lambda m: f"/* {m[0][3:-1].replace('--', '  ')} */\n", text)
 
 
 def list_literal(texts: Iterable[str]) -> str:

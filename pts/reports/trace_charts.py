@@ -168,7 +168,11 @@ def grid(readout: str) -> Spec:
 
 def effects(scale: str) -> Spec:
     fall, rise = (ORANGE, BLUE) if scale == "pivotal_token" else (PURPLE, GREEN)
-    colour = {"value": {"expr": f"datum.prob_delta > 0 ? '{rise}' : '{fall}'"}}
+    colour = {
+        "value": {
+            "expr": f"datum.is_ruled_out ? '{GREY}' : datum.prob_delta > 0 ? '{rise}' : '{fall}'"
+        }
+    }
     x: Spec = {
         "title": "change in P(success)",
         "scale": {"domain": [-1, 1]},
@@ -192,10 +196,12 @@ def effects(scale: str) -> Spec:
                 color=colour,
             ),
             layer(
-                {"type": "circle", "size": 70, "opacity": 1},
+                {"type": "point", "filled": True, "size": 70, "opacity": 1},
                 x=number("prob_delta", **x),
                 y=y,
                 color=colour,
+                shape={"value": {"expr": "datum.is_ruled_out ? 'cross' : 'circle'"}},
+                angle={"value": 45},
                 tooltip=tooltip(
                     "label", "query", "prob_delta", "delta_low", "delta_high", "n_before", "n_after"
                 ),

@@ -94,7 +94,7 @@ def _gather(warehouse: Warehouse, name: str) -> tuple[Row, Row, dict[str, list[R
         (run,) = contents.chosen
         if run["status"] != "complete":
             raise PtsError(
-                f"run {run['run_id'][:12]} is {run['status']}; repeat its command to finish it"
+                f"run {run['run_id'][:12]} is {run['status']}, and only a complete one is sent"
             )
         (page,) = contents.run_pages([run])
         findings = contents.strongest_findings(run["run_id"], MOST_ROWS)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from pts.errors import PtsError, brief
 from pts.schema.tables import EVENT_TABLES, TABLES
@@ -15,24 +16,27 @@ if TYPE_CHECKING:
 
 _R = TypeVar("_R", bound="Record")
 
+_LISTED = WeakKeyDictionary[Warehouse, tuple[int, list[dict[str, Any]]]]()
+"""Each handle's last listing, which holds until another segment of `runs` is committed."""
+
 ADDS_TO_SOURCE = ("enrich", "link", "intervene", "audit")
 """The kinds of run that only add to another's tokens and sentences."""
 
 
 def list_runs(warehouse: Warehouse) -> list[dict[str, Any]]:
     """Return the rows of the `runs` view, in the order that the runs started."""
-    with open_views(warehouse, ["runs"]) as connection:
-        rows = fetch(connection, "select * from runs order by run_number")
-    for row in rows:
-        row["settings"], row["packages"] = json.loads(row["settings"]), json.loads(row["packages"])
-    return rows
+    known = sum(segment.table == "runs" for segment in warehouse.segments())
+    if warehouse not in _LISTED or _LISTED[warehouse][0] != known:
+        with open_views(warehouse, ["runs"]) as connection:
+            _LISTED[warehouse] = known, fetch(connection, "select * from runs order by run_number")
+    return [
+        row | {name: json.loads(row[name]) for name in ("settings", "packages")}
+        for row in _LISTED[warehouse][1]
+    ]
 
 
-def find_run(
-    warehouse: Warehouse, name: str, runs: Sequence[dict[str, Any]] | None = None
-) -> dict[str, Any]:
-    """`runs` spares listing them again."""
-    runs = list_runs(warehouse) if runs is None else runs
+def find_run(warehouse: Warehouse, name: str) -> dict[str, Any]:
+    runs = list_runs(warehouse)
     matches = runs[-1:] if name == "latest" else [r for r in runs if r["run_id"].startswith(name)]
     if not name or len(matches) != 1:
         problem = f"{len(matches)} runs match" if matches else "no run matches"

@@ -3,7 +3,6 @@
 with members as (
     select *, unnest([token_event_id, sentence_event_id]) as event_id
     from chains
-    where run_id in $runs
 )
 select
     event_id,

@@ -1,16 +1,29 @@
--- The 20 largest effects. One that several traces share counts once.
-with sizes as (
+-- The 20 largest effects, with those that the run brought after another had stored them. One that
+-- several traces share counts once.
+with held as (
+    select run_id, event_id from $view
+    union all
+    select run_id, event_id from memberships
+),
+measured as (
     select
-        run_id,
+        event_id,
         model_id,
-        max(abs(prob_delta)) as size,
-        arg_min(event_id, (-abs(prob_delta), event_id)) as event_id
+        abs(prob_delta) as size,
+        md5_number(concat_ws(chr(31), query, context, label)) as finding
     from $view
-    where $chosen and prob_delta is not null
-    group by run_id, model_id, md5_number(concat_ws(chr(31), query, context, label))
+    where prob_delta is not null
+),
+sizes as (
+    select run_id, model_id, max(size) as size, arg_min(event_id, (-measured.size, event_id)) as event_id
+    from held
+    inner join measured using (event_id)
+    where $chosen
+    group by run_id, model_id, finding
 ),
 largest as (
     select
+        run_id,
         event_id,
         row_number() over (partition by run_id, model_id order by size desc, event_id) as place,
         count(*) over (partition by run_id, model_id) as effects
@@ -18,7 +31,7 @@ largest as (
     qualify place <= 20
 )
 select
-    run_id,
+    largest.run_id,
     model_id,
     query,
     coalesce(right(context, 16), '') as before,
@@ -28,6 +41,7 @@ select
     delta_high,
     n_before,
     n_after,
+    event_id in (select event_id from audits where verdict = 'ruled_out') as is_ruled_out,
     place,
     effects
 from $view

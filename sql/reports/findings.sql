@@ -15,6 +15,7 @@ select
     delta_high,
     n_before,
     n_after,
+    event_id in (select event_id from audits where verdict = 'ruled_out') as is_ruled_out,
     count(*) over () as total
 from (from pivotal_tokens union all by name from thought_anchors)
 where $chosen or event_id in (select event_id from memberships where $chosen)

@@ -6,6 +6,7 @@ select
     loop_index,
     $examples as examples,
     $accuracy as accuracy,
+    _percent($accuracy) as percent,
     held_out_depth,
     held_out_loop
 from accuracy_heatmap

@@ -2,6 +2,8 @@
 -- runs taking turns. A latent event that was read before one of them is shown with it instead.
 with brought as (
     select event_id from memberships where $chosen
+    union
+    select event_id from audits where $chosen
 ),
 pages as (
     select run_id, trace_id from traces where $chosen
@@ -63,9 +65,7 @@ select
     readout_score,
     readout_cosine,
     total,
-    if(ruled_out.event_id is null, null, true) as is_ruled_out
+    nullif(event_id in (select event_id from audits where verdict = 'ruled_out'), false) as is_ruled_out
 from (from emitted union all by name from latents)
 inner join kept using (event_id)
-left join (select distinct event_id from audits where $chosen and verdict = 'ruled_out') as ruled_out
-    using (event_id)
 order by place, event_type desc, event_id

@@ -8,6 +8,7 @@ import pytest
 import pts
 from pts.reports import html_report
 from pts.reports.contents import open_contents
+from pts.schema.records import Audit
 from pts.store.catalog import fetch
 from pts.store.warehouse import Warehouse
 from tests.reports import warehouses
@@ -19,7 +20,7 @@ def rounded(row):
     return {name: round(value, 9) if type(value) is float else value for name, value in row.items()}
 
 
-def test_each_exhibit_is_just_what_its_sql_gives():
+def test_each_exhibit_is_just_what_its_sql_gives(cli):
     warehouses.copy_every_kind()
     warehouses.store_hostile()
     with open_contents(Warehouse()) as contents:
@@ -33,6 +34,7 @@ def test_each_exhibit_is_just_what_its_sql_gives():
     for exhibit in {e.sql: e for kinds in chosen for e in kinds.values()}.values():
         expected = [rounded(exhibit.key | row) for row in exhibit.rows]
         assert list(map(rounded, fetch(connection, exhibit.sql))) == expected, exhibit.sql
+    assert cli("sql", chosen[0]["curve"].sql).code == 0
 
 
 def test_the_rollouts_of_each_side_give_the_events_own_rates():
@@ -93,6 +95,26 @@ def test_an_import_shows_the_events_that_an_earlier_one_stored(cli):
     data = data_of()
     assert [found["event"]["label"] for found in data["events"]] == [" Two"]
     assert [run["counts"] for run in data["runs"]] == [{"stored_earlier": 1}]
+    assert [row["label"] for row in records_of(data["exhibits"][0])] == [" Two"]
+    cli("import", write_jsonl("c.jsonl", [legacy_token(" Two"), legacy_token(" Three")]))
+    cli("report", "latest")
+    pivots, *others = data_of()["exhibits"]
+    assert pivots["caption"].startswith("2 distinct effects") and others
+    assert all("leaves out 1 event that an earlier run" in other["caption"] for other in others)
+
+
+def test_a_pivot_that_any_audit_ruled_out_is_flagged(cli):
+    store_run("a1", [token("likely", 0, 0.9), token("rare")], kind="import")
+    verdicts = [
+        Audit(run_id="b2", event_id=name, token_prob=chance, threshold=0.2, reason=None)
+        for name, chance in (("likely", 0.99), ("rare", 0.1))
+    ]
+    store_run("b2", verdicts, kind="audit")
+    for run in ("b2", "a1"):
+        cli("report", run)
+        assert [found["event"]["is_ruled_out"] for found in data_of()["events"]] == [True, None]
+    assert "ruled out the 1 marked" in data_of()["exhibits"][0]["caption"]
+    assert cli("show", "a1").out.count("An audit ruled this pivot out") == 1
 
 
 @pytest.mark.parametrize(

@@ -87,9 +87,21 @@ def test_each_filter_judges_only_its_own_scale(browser, hostile):
         assert marks(page) == ["up"]
         page.select_option("#filter-category", "")
         page.fill("#filter-search", "PLAIN wor")
-        assert marks(page) == ["other"]
+        assert marks(page) == ["other"] and page.url.endswith("/trace_0002")
         page.fill("#filter-search", "absent")
         assert "No trace passes" in page.inner_text(".trace")
+
+
+def test_on_a_phone_a_finding_comes_into_sight_and_back_returns(browser, hostile):
+    with opened(browser, hostile, width=360) as page:
+        page.evaluate("() => document.querySelector('[data-focus=down]').click()")
+        assert page.locator("#finding").bounding_box()["y"] < 400
+        page.locator(".entry").last.click()
+        assert marks(page) == ["other"]
+        page.go_back()
+        page.wait_for_selector("[data-focus=down][aria-pressed=true]")
+        page.goto(page.url.replace("trace_0001", "trace_ffff"))
+        page.wait_for_selector("text=Trace ffff is not in this report")
 
 
 def test_markup_stays_text_on_every_page(browser, hostile):

@@ -11,11 +11,12 @@ import pytest
 from hypothesis import given
 from markdown_it import MarkdownIt
 
+import pts
 from pts.reports import markdown_report
 from pts.text import cell_text
 from tests.reports import warehouses
 from tests.reports.warehouses import MARKUP, SCRIPT, SPELT_OUT
-from tests.samples import texts
+from tests.samples import loop_event, texts
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -48,19 +49,44 @@ def test_show_prints_escapes_and_markup_as_text(cli, monkeypatch, run):
     }[run]
 
 
-def test_show_has_something_to_say_of_every_kind_of_run(cli, sql):
+def test_show_prints_what_each_kind_of_run_found(cli, sql):
     warehouses.copy_every_kind()
-    for row in sql("select min(run_id) as run_id, kind from runs group by kind"):
-        result = cli("show", row["run_id"])
-        assert result.code == 0 and "complete" in result.out + result.err, row
-        assert len(result.out.splitlines()) > 3
+    signs = {
+        **{"search": "P(success)", "enrich": "linked from", "audit": "ruled_out"},
+        **{"intervene": "random edits", "sample": "diversity", "baseline": "invalid"},
+    }
+    runs = {row["kind"]: row["run_id"] for row in sql("from runs order by run_number desc")}
+    for kind, sign in signs.items():
+        assert sign in cli("show", runs[kind]).out, kind
+
+
+def test_the_terminal_and_the_figure_round_a_rate_alike(cli):
+    rights = {1: 0, 2: 1, 3: 73, 4: 199, 5: 200}
+    rows = [f"e{n},1,{t},{'FT'[n < right]},,T" for t, right in rights.items() for n in range(200)]
+    header = "example_id,task_depth,loop,prediction,intermediate_target,final_target"
+    Path("trajectories.csv").write_text("\n".join([header, *rows]))
+    cli("import", "trajectories.csv")
+    assert re.search(r" 200 +0 +1 +37 +99 +100\n", cli("show").out)
+    cli("plot", "--output", "heatmap.svg")
+    words = [node.text for node in ElementTree.parse("heatmap.svg").iter() if node.text]
+    assert "0 1 37 99 100" in " ".join(words)
+
+
+def test_no_line_crosses_loops_that_have_no_readout(cli):
+    loops = [
+        loop_event(pts.ReadoutEvent, f"r{n}", loop_index=n, task_depth=1, final_margin=-n)
+        for n in (1, 2, 5, 6)
+    ]
+    warehouses.store_run("a1", loops, kind="sweep")
+    cli("plot", "--figure", "margins", "--output", "margins.svg")
+    assert Path("margins.svg").read_text(encoding="utf-8").count('"line mark"') == 2
 
 
 def test_plot_saves_each_format_with_labels_as_text(cli):
     warehouses.store_hostile()
     names = cli("plot", "a1", "--format", "svg").out.split()
     assert [Path(name).stem for name in names] == [
-        *("curve-a1-0001", "metatokens-a1-0001", "metatokens-a1-0001-2"),
+        *("curve-a1-0001", "metatokens-a1-0001-jlens_cosine", "metatokens-a1-0001-logit_lens"),
         *("pivots-a1", "anchors-a1", "categories-a1"),
     ]
     assert cli("plot", "b2", "--output", "one.SVG", "--figure", "window").out == "one.SVG\n"

@@ -8,6 +8,7 @@ const LOOPED = ["heatmap", "single_answer_accuracy", "stop_summary"];
 
 const exhibitsOf = (run) => DATA.exhibits.filter(({ key }) => key.run_id === run.run_id);
 const loopedRuns = () => DATA.runs.filter((run) => exhibitsOf(run).some(({ name }) => LOOPED.includes(name)));
+const isSweep = (run) => exhibitsOf(run).some(({ name }) => name === "heatmap");
 const runLink = (id) => el("a.id", { href: address("runs", id) }, shortId(id));
 const eventCounts = (run) => Object.entries(run.counts).map(([kind, n]) => countOf(n, KIND_NOUNS[kind])).join(", ");
 const cards = (exhibits) => el("div.cards", exhibits.map((exhibit) => exhibitCard(exhibit)));
@@ -61,7 +62,7 @@ function runView(run, { isBrief = false } = {}) {
       el("h2", `Run ${shortId(id)} `, statusBadge(status), el("small", eventCounts(run))),
       partialWarning(id),
       warning(error),
-      counts.stored_earlier && note("Earlier events came with another run first, and count in that run's tables."),
+      counts.stored_earlier && note("Earlier events are those that another run had stored first."),
       trace && el("p", el("a", { href: address("traces", id, trace.trace_id) }, "See its traces")),
       isBrief ? disclosure("Provenance", facts) : facts(),
     ),
@@ -80,7 +81,7 @@ function picker(page, title, options, chosen) {
 
 function loopedPage([runId]) {
   const runs = loopedRuns();
-  const run = runs.find((other) => other.run_id === runId) ?? runs[0];
+  const run = runs.find((other) => other.run_id === runId) ?? runs.find(isSweep) ?? runs[0];
   const options = runs.map((r) => [r.run_id, [shortId(r.run_id), r.model_id, r.dataset_id].filter(Boolean).join(" · ")]);
   return [picker("looped", "Run", options, run.run_id), runView(run, { isBrief: true })];
 }

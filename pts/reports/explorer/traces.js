@@ -22,14 +22,20 @@ function tracesPage([runId, traceId, eventId]) {
   let shownBefore;
   const list = el("nav.list", { "aria-label": "Traces" });
   const detail = el("article.trace");
+  const isMissing = traceId && !current;
+  const addressOf = ({ trace }, id) => address("traces", trace.run_id, trace.trace_id, id);
   const choose = (page, id) => {
+    if (page !== shownBefore) history.pushState(null, "", addressOf(page));
     [current, eventId] = [page, id];
-    history.replaceState(null, "", address("traces", page.trace.run_id, page.trace.trace_id, id));
     update();
+    // On a narrow screen the finding is under the text, perhaps out of sight.
+    const finding = id && document.getElementById("finding");
+    if (finding && finding.getBoundingClientRect().top > innerHeight - 120) finding.scrollIntoView();
   };
   const update = () => {
     const listed = DATA.traces.filter(isListed);
     const page = listed.includes(current) ? current : listed[0];
+    if (page && shownBefore) history.replaceState(null, "", addressOf(page, page === current && eventId));
     const [focus, { scrollTop }] = [document.activeElement?.dataset.focus, list];
     const textTop = detail.querySelector(".generated")?.scrollTop;
     // Charts are drawn a moment later, and the page must not jump meanwhile.
@@ -43,13 +49,14 @@ function tracesPage([runId, traceId, eventId]) {
     const text = detail.querySelector(".generated");
     if (page === shownBefore) text?.scrollTo(0, textTop);
     else requestAnimationFrame(() => text?.scrollTo(0, (text.querySelector("[aria-pressed=true]")?.offsetTop ?? 0) - 80));
-    shownBefore = page;
+    shownBefore = page ?? shownBefore;
     if (focus) document.querySelector(`[data-focus="${CSS.escape(focus)}"]`)?.focus({ preventScroll: true });
   };
   const events = DATA.traces.flatMap((page) => [...page.findings.map(({ event }) => event), ...latentsOf(page)]);
   const bar = filterBar(events, DATA.traces.map(({ trace }) => trace.run_id), update);
   update();
-  return [bar, warning(DATA.subsets.traces), el("div.split", list, detail)];
+  const missing = isMissing && warning(`Trace ${shortId(traceId)} is not in this report, so this is another.`);
+  return [bar, missing, warning(DATA.subsets.traces), el("div.split", list, detail)];
 }
 
 function traceEntry(page, isCurrent, onclick) {
