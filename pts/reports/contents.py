@@ -22,7 +22,7 @@ from pts.text import count_of
 _T = TypeVar("_T")
 
 _MOST_TOKENS = 120_000
-_EXAMPLE_ROLLOUTS = 3
+_EXAMPLE_ROLLOUTS = 2
 _CHAINS = 5
 
 

@@ -32,7 +32,9 @@ def curve() -> Spec:
         {"window": [{"op": "row_number", "as": "rank"}], "sort": [_descending("size")]},
         {"filter": "datum.rank <= max(2, width / 110)"},
         {"window": [{"op": "row_number", "as": "turn"}], "sort": [{"field": "position"}]},
-        *calculate(name=f"{spaced('label')} + '  ' + format(datum.prob_delta, '+.2f')"),
+        *calculate(
+            name="'«' + truncate(datum.label, 14) + '» ' + format(datum.prob_delta, '+.2f')"
+        ),
     ]
     return {
         "height": 160,

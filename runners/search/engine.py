@@ -11,7 +11,7 @@ from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.lens.probe import Probe
 from pts.runners.lens.windows import ENRICH_VERSION, Source, WindowReader
 from pts.runners.links.linking import LINK_VERSION
-from pts.runners.models.loading import LanguageModel, load_model
+from pts.runners.models.loading import LanguageModel, current_threads, load_model
 from pts.runners.models.sentence_encoder import SentenceEncoder
 from pts.runners.models.text import (
     decode_after,
@@ -81,7 +81,11 @@ class Engine:
 
     @cached_property
     def _for_banks(self) -> Sampler:
-        return BackgroundSampler(self.sampler) if self._owns_model else self.sampler
+        # A second thread brings a second OpenMP team, which slows sampling on a CPU by a quarter.
+        # Only a grader of the user's own, which may wait on something, can make up for that.
+        is_parallel = self.model.device.type == "cpu" and current_threads() > 1
+        is_worth_it = not is_parallel or ":" in self.settings.oracle
+        return BackgroundSampler(self.sampler) if self._owns_model and is_worth_it else self.sampler
 
     def identity(self) -> dict[str, Any]:
         """Return all that affects results, but for the questions and their grader."""

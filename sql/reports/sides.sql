@@ -1,4 +1,4 @@
--- One row per event and side: its commonest answers, and its first $most rollouts as drawn.
+-- One row per event and side: its commonest answers, and the first $most right rollouts and wrong ones.
 with drawn as (
     select * from effect_rollouts where $chosen
 ),
@@ -12,14 +12,13 @@ tallies as (
     from answers
     group by all
 ),
-sides as (
+outcomes as (
     select
         event_id,
         side,
-        trace_id,
         prefix_length,
+        success,
         count(*) as rollouts,
-        count(*) filter (success) as successes,
         min_by({
             text: if(length(text) > 600, left(text, 400) || ' […] ' || right(text, 200), text),
             success: success,
@@ -28,7 +27,15 @@ sides as (
     from drawn
     group by all
 )
-select sides.* exclude (trace_id), tallies.answers
-from sides
+select
+    event_id,
+    side,
+    prefix_length,
+    answers,
+    sum(rollouts)::integer as rollouts,
+    sum(if(success, rollouts, 0))::integer as successes,
+    flatten(list(examples order by success desc)) as examples
+from outcomes
 inner join tallies using (event_id, side)
+group by all
 order by event_id, side desc

@@ -47,7 +47,9 @@ def test_the_rollouts_of_each_side_give_the_events_own_rates():
         for side in found.sides:
             assert side["rollouts"] == found.event[f"n_{side['side']}"]
             assert side["successes"] / side["rollouts"] == found.event[f"prob_{side['side']}"]
-            assert [type(example["text"]) for example in side["examples"]] == [str] * 3
+            right, wrong = side["successes"], side["rollouts"] - side["successes"]
+            outcomes = [True] * min(2, right) + [False] * min(2, wrong)
+            assert [example["success"] for example in side["examples"]] == outcomes
 
 
 def test_a_trace_page_has_its_tokens_marks_chain_and_a_grid_for_each_scale():

@@ -48,11 +48,11 @@ def test_selecting_a_pivot_shows_its_interval_rollouts_and_chain(browser, hostil
         settled(page).locator("[data-exhibit=curve] .mark-symbol path").first.click()
         assert page.get_attribute("[data-focus=up]", "aria-pressed") == "true"
         assert "[+0.31, +0.92]" in finding.inner_text()
-        for side, right in (("before", 1), ("after", 4)):
+        for side, right, shown in (("before", 1, 3), ("after", 4, 2)):
             assert f"{right} of 4 right" in page.inner_text(f"[data-side={side}] h4")
             texts = page.locator(f"[data-side={side}] .rollout").all_text_contents()
             assert [text.partition(side)[2] for text in texts] == [
-                f" {n} {SHOWN}" for n in range(3)
+                f" {n} {SHOWN}" for n in range(shown)
             ]
         steps = page.locator(".chains .token").all_text_contents()
         assert steps == [SCRIPT, SCRIPT, f"😀 So{SCRIPT}.\\n"]

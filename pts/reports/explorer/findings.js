@@ -62,7 +62,7 @@ function rolloutSides({ event, sides }, prefixOf) {
       el("span.text", el("span.context", prefixOf(side.prefix_length)), text, finish_reason === "length" && el("em", " (cut off)")),
     )),
   );
-  return [el("div.sides", sides.map(column)), note("The four commonest answers, and the first rollouts drawn. The effect_rollouts view has them all.")];
+  return [el("div.sides", sides.map(column)), note("The four commonest answers, and the first two right and wrong rollouts. The effect_rollouts view has them all.")];
 }
 
 function chainList({ chains }) {
