@@ -81,7 +81,7 @@ class Engine:
 
     @cached_property
     def _for_banks(self) -> Sampler:
-        # A second thread brings a second OpenMP team, which slows sampling on a CPU by a quarter.
+        # With torch on several CPU threads, sampling from a second thread takes a third longer.
         # Only a grader of the user's own, which may wait on something, can make up for that.
         is_parallel = self.model.device.type == "cpu" and current_threads() > 1
         is_worth_it = not is_parallel or ":" in self.settings.oracle
