@@ -101,7 +101,22 @@ def test_on_a_phone_a_finding_comes_into_sight_and_back_returns(browser, hostile
         page.go_back()
         page.wait_for_selector("[data-focus=down][aria-pressed=true]")
         page.goto(page.url.replace("trace_0001", "trace_ffff"))
-        page.wait_for_selector("text=Trace ffff is not in this report")
+        page.wait_for_selector("text=ffff names no single trace in this report")
+
+
+def test_an_address_takes_the_start_of_an_id_and_says_when_it_shows_another(browser, hostile):
+    def go(page, place):
+        page.goto(f"{page.url.split('#')[0]}#{place}")
+        page.reload()
+        return settled(page).inner_text("#page")
+
+    with opened(browser, hostile) as page:
+        assert go(page, "runs/b").startswith("Run b2")
+        assert "names no single" not in go(page, "traces/a/0002") and marks(page) == ["other"]
+        assert "000 names no single trace" in go(page, "traces/a/000")
+        assert "b2 names no single run with traces" in go(page, "traces/b2")
+        assert "names no single" not in go(page, "looped/c")
+        assert "a1 names no single looped run" in go(page, "looped/a1")
 
 
 def test_markup_stays_text_on_every_page(browser, hostile):

@@ -36,6 +36,15 @@ const note = (text) => text && el("p.note", text);
 const warning = (text) => text && el("p.warning", text);
 const statusBadge = (status) => el("span.badge", { "data-status": status }, status);
 
+// The one item whose id starts as typed, since pages and commands show only the start of an id.
+function withId(items, idOf, typed) {
+  const bare = (id) => id.replace(/^trace_/, "");
+  const found = typed ? items.filter((item) => bare(idOf(item)).startsWith(bare(typed))) : [];
+  return found.length === 1 ? found[0] : undefined;
+}
+
+const standIn = (noun, typed) => typed && warning(`${shortId(typed)} names no single ${noun} in this report, so this is another.`);
+
 function partialWarning(runId) {
   const status = DATA.statuses[runId] ?? "complete";
   return status !== "complete" && warning(`Run ${shortId(runId)} is ${status}, so its results are partial.`);

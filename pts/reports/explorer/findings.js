@@ -79,6 +79,6 @@ function chainList({ chains }) {
   return [
     el("h4", "Latent → token → sentence"),
     el("ul.chains", chains.map((chain) => el("li", steps(chain), !isOneRun && el("small", `run ${shortId(chain.run_id)}`)))),
-    note(`The strongest ${chains.length} of ${whole(chains[0].total)} in the chains view. A link is a heuristic, not an effect.`),
+    note(`${chains.length} of ${whole(chains[0].total)} in the chains view: whole chains and those read 2 or more tokens before come first, then the strongest links. A link is a heuristic, not an effect.`),
   ];
 }

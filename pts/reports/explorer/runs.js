@@ -25,12 +25,12 @@ function runTable(runs) {
 }
 
 function runsPage([runId]) {
-  const run = DATA.runs.find((other) => other.run_id === runId);
+  const run = withId(DATA.runs, (other) => other.run_id, runId);
   if (run) return runView(run);
   const plain = DATA.runs.filter((other) => !other.study_id);
   const studyIds = [...new Set(DATA.runs.map((other) => other.study_id).filter(Boolean))];
   return [
-    runId && warning(`Run ${shortId(runId)} is not in this report.`),
+    runId && warning(`${shortId(runId)} names no single run in this report.`),
     Object.values(DATA.subsets).map(warning),
     el(
       "section.card",
@@ -81,16 +81,19 @@ function picker(page, title, options, chosen) {
 
 function loopedPage([runId]) {
   const runs = loopedRuns();
-  const run = runs.find((other) => other.run_id === runId) ?? runs.find(isSweep) ?? runs[0];
+  const wanted = withId(runs, (other) => other.run_id, runId);
+  const run = wanted ?? runs.find(isSweep) ?? runs[0];
   const options = runs.map((r) => [r.run_id, [shortId(r.run_id), r.model_id, r.dataset_id].filter(Boolean).join(" · ")]);
-  return [picker("looped", "Run", options, run.run_id), runView(run, { isBrief: true })];
+  return [picker("looped", "Run", options, run.run_id), !wanted && standIn("looped run", runId), runView(run, { isBrief: true })];
 }
 
 function studiesPage([studyId]) {
-  const study = DATA.studies.find((other) => other.study_id === studyId) ?? DATA.studies[0];
+  const wanted = withId(DATA.studies, (other) => other.study_id, studyId);
+  const study = wanted ?? DATA.studies[0];
   const options = DATA.studies.map((s) => [s.study_id, `${shortId(s.study_id)} · ${s.name}`]);
   return [
     picker("studies", "Study", options, study.study_id),
+    !wanted && standIn("study", studyId),
     warning(DATA.subsets.studies),
     el("section.card", el("h2", { id: "verdict" }, study.verdict, el("small", study.name)), study.warnings.map(warning)),
     cards(study.exhibits),

@@ -18,11 +18,12 @@ function isListed(page) {
 
 // The address holds the run, the trace and the event, so that a view can be bookmarked.
 function tracesPage([runId, traceId, eventId]) {
-  let current = DATA.traces.find((page) => traceKey(page) === `${runId}/${traceId}`);
+  const ofRun = DATA.traces.filter(({ trace }) => trace.run_id.startsWith(runId));
+  let current = traceId ? withId(ofRun, ({ trace }) => trace.trace_id, traceId) : ofRun[0];
   let shownBefore;
   const list = el("nav.list", { "aria-label": "Traces" });
   const detail = el("article.trace");
-  const isMissing = traceId && !current;
+  const missing = !current && (traceId ? standIn("trace", traceId) : standIn("run with traces", runId));
   const addressOf = ({ trace }, id) => address("traces", trace.run_id, trace.trace_id, id);
   const choose = (page, id) => {
     if (page !== shownBefore) history.pushState(null, "", addressOf(page));
@@ -55,7 +56,6 @@ function tracesPage([runId, traceId, eventId]) {
   const events = DATA.traces.flatMap((page) => [...page.findings.map(({ event }) => event), ...latentsOf(page)]);
   const bar = filterBar(events, DATA.traces.map(({ trace }) => trace.run_id), update);
   update();
-  const missing = isMissing && warning(`Trace ${shortId(traceId)} is not in this report, so this is another.`);
   return [bar, missing, warning(DATA.subsets.traces), el("div.split", list, detail)];
 }
 
