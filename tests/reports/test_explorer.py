@@ -119,6 +119,15 @@ def test_an_address_takes_the_start_of_an_id_and_says_when_it_shows_another(brow
         assert "a1 names no single looped run" in go(page, "looped/a1")
 
 
+def test_an_address_that_fits_two_runs_says_so(browser):
+    for number, run_id in enumerate(("a1", "a2")):
+        trace = warehouses.trace(number, ("One", " more"), run_id=run_id)
+        warehouses.store_run(run_id, [trace, warehouses.pivot(trace, 1, run_id, 0.25, 0.5)])
+    with opened(browser, command("report").strip()) as page:
+        page.goto(f"{page.url}#traces/a")
+        page.wait_for_selector("text=a names no single run with traces")
+
+
 def test_markup_stays_text_on_every_page(browser, hostile):
     def check(page):
         for _ in range(2):  # one disclosure may hold another

@@ -25,7 +25,8 @@ function disclosure(title, build) {
   return node;
 }
 
-const shortId = (id) => id.replace(/^trace_/, "").slice(0, 12);
+const bareId = (id) => id.replace(/^trace_/, "");
+const shortId = (id) => bareId(id).slice(0, 12);
 const whole = (n) => n.toLocaleString("en-US");
 const countOf = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 const signed = (x) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(2);
@@ -38,8 +39,7 @@ const statusBadge = (status) => el("span.badge", { "data-status": status }, stat
 
 // The one item whose id starts as typed, since pages and commands show only the start of an id.
 function withId(items, idOf, typed) {
-  const bare = (id) => id.replace(/^trace_/, "");
-  const found = typed ? items.filter((item) => bare(idOf(item)).startsWith(bare(typed))) : [];
+  const found = typed ? items.filter((item) => bareId(idOf(item)).startsWith(bareId(typed))) : [];
   return found.length === 1 ? found[0] : undefined;
 }
 

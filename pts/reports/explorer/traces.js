@@ -18,7 +18,9 @@ function isListed(page) {
 
 // The address holds the run, the trace and the event, so that a view can be bookmarked.
 function tracesPage([runId, traceId, eventId]) {
-  const ofRun = DATA.traces.filter(({ trace }) => trace.run_id.startsWith(runId));
+  const runIds = [...new Set(DATA.traces.map(({ trace }) => trace.run_id))];
+  const wantedRun = withId(runIds, (id) => id, runId);
+  const ofRun = DATA.traces.filter(({ trace }) => trace.run_id === wantedRun);
   let current = traceId ? withId(ofRun, ({ trace }) => trace.trace_id, traceId) : ofRun[0];
   let shownBefore;
   const list = el("nav.list", { "aria-label": "Traces" });
@@ -54,7 +56,7 @@ function tracesPage([runId, traceId, eventId]) {
     if (focus) document.querySelector(`[data-focus="${CSS.escape(focus)}"]`)?.focus({ preventScroll: true });
   };
   const events = DATA.traces.flatMap((page) => [...page.findings.map(({ event }) => event), ...latentsOf(page)]);
-  const bar = filterBar(events, DATA.traces.map(({ trace }) => trace.run_id), update);
+  const bar = filterBar(events, runIds, update);
   update();
   return [bar, missing, warning(DATA.subsets.traces), el("div.split", list, detail)];
 }
