@@ -31,7 +31,7 @@ _PROMPT_AND_SAMPLER = {
 _EFFECTS = {"search", "max_rollouts", "num_samples", "prob_threshold", "min_prob", "max_prob"}
 _RESAMPLING = {
     *("dataset", "config", "split", "query_key", "answer_key", "oracle", "num_samples"),
-    *("batch_size", "temperature", "top_k", "top_p", "min_p", "max_new_tokens"),
+    *("prompt_template", "batch_size", "temperature", "top_k", "top_p", "min_p", "max_new_tokens"),
 }
 _OF_LOCAL_WEIGHTS = ("base_model", "device", "dtype")
 _OF_A_SERVER = ("base_url", "served_model", "request_timeout", "max_retries")
@@ -135,6 +135,7 @@ class RunSettings(LensSettings):
     split: str = "train"
     query_key: str | None = None
     answer_key: str | None = None
+    prompt_template: str | None = Field(None, min_length=1)
     sample_size: int | None = Field(None, ge=1)
     max_examples: int = Field(100, ge=1)
     oracle: str = "auto"

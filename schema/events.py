@@ -1,4 +1,4 @@
-"""`CausalReasoningEvent` and its five kinds."""
+"""`CausalReasoningEvent` and its kinds."""
 
 import copy
 from collections.abc import Mapping
@@ -19,13 +19,6 @@ EMITTED = (EVENT_TOKEN, EVENT_SENTENCE)
 EventType = Literal["pivotal_token", "thought_anchor", "latent_metatoken", "readout", "transition"]
 Loop = Annotated[int, Field(ge=1, lt=2**31)]
 
-_GRANULARITY_AND_VISIBILITY = {
-    EVENT_TOKEN: ("token", "emitted"),
-    EVENT_SENTENCE: ("sentence", "emitted"),
-    EVENT_LATENT: ("latent", "latent"),
-    "readout": ("loop", "latent"),
-    "transition": ("loop", "latent"),
-}
 _EFFECT_FIELDS = ("prob_before", "prob_after", "prob_delta", "is_positive")
 
 
@@ -291,6 +284,10 @@ EVENT_KINDS: dict[str, type[CausalReasoningEvent]] = {
     EVENT_LATENT: LatentMetatokenEvent,
     "readout": ReadoutEvent,
     "transition": TransitionEvent,
+}
+_GRANULARITY_AND_VISIBILITY = {
+    name: (kind.model_fields["granularity"].default, kind.model_fields["visibility"].default)
+    for name, kind in EVENT_KINDS.items()
 }
 FIELD_NAMES = {kind: frozenset(kind.model_fields) for kind in EVENT_KINDS.values()}
 _ALWAYS_WRITTEN = frozenset(CausalReasoningEvent.model_fields) - {

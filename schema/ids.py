@@ -4,13 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-_PREFIXES = {
-    "pivotal_token": "token",
-    "thought_anchor": "sentence",
-    "latent_metatoken": "latent",
-    "readout": "readout",
-    "transition": "transition",
-}
+_PREFIXES = {"pivotal_token": "token", "thought_anchor": "sentence", "latent_metatoken": "latent"}
+"""codelion/pts's. The ids of any other kind open with its name."""
 
 
 def digest(*parts: Any) -> str:
@@ -26,7 +21,7 @@ def derive_seed(*parts: Any) -> int:
 
 def event_id(event_type: str, *parts: Any) -> str:
     """Name a new event. `parts` hold the run and whatever tells two measurements apart."""
-    return f"{_PREFIXES[event_type]}_evt_{digest(event_type, *parts)}"
+    return f"{_PREFIXES.get(event_type, event_type)}_evt_{digest(event_type, *parts)}"
 
 
 def legacy_event_id(event_type: str, *parts: Any) -> str:

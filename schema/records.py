@@ -1,5 +1,6 @@
 """The rows stored beside events. Each class has the columns of its table in `tables.py`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Literal
@@ -60,6 +61,12 @@ class QuestionRecord:
     grader: str | None
     prompt_length: int | None
     skip_reason: str | None
+    history: Sequence[Mapping[str, str]] | None = None
+    """The chat messages before `query`, each with its role and content."""
+    source_id: str | None = None
+    """The id that the dataset gives the question."""
+    source_fields: Mapping[str, Any] | None = None
+    """The record's other columns."""
 
 
 @dataclass(frozen=True, kw_only=True)

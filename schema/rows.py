@@ -103,7 +103,9 @@ def _build(table: str, rows: Sequence[Row]) -> pa.Table:
     # from_pandas makes NaN a null: DuckDB counts NaN as greater than every number.
     converted = iter(pa.array(rows, type=plain, from_pandas=True).flatten())
     arrays = [
-        pa.array([to_json(row[name]) for row in rows], pa.string())
+        pa.array(
+            [None if (v := row.get(name)) is None else to_json(v) for row in rows], pa.string()
+        )
         if kind == "json"
         else next(converted)
         for name, kind in columns.items()

@@ -2,12 +2,16 @@
 
 This is the warehouse format. It imports neither pydantic nor pyarrow, so that a query starts
 quickly; `rows.py` turns it into Arrow schemas.
+
+A new column or table needs only its declaration: older segments read it as null. A released column
+is never renamed, retyped or removed.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 FORMAT_VERSION = 1
+"""Raise this only where an older release would misread a newer warehouse."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,8 @@ _SIDE_TABLES = (
         "questions",
         _columns("""
             run_id varchar, question_index integer, dataset_item_id varchar, query varchar,
-            answers varchar[], grader varchar, prompt_length integer, skip_reason varchar
+            answers varchar[], grader varchar, prompt_length integer, skip_reason varchar,
+            history json, source_id varchar, source_fields json
         """),
         ("question_index",),
     ),

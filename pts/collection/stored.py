@@ -20,8 +20,6 @@ from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 
 _CHUNK_ROWS = 5000
-_EVENT_VIEWS = [f"stored.{table.name}" for table in EVENT_TABLES]
-_EVERYTHING = " union all by name ".join(f"select * from {view}" for view in _EVENT_VIEWS)
 _ALL_RUNS = "select *, sequence as place from everything"
 # A run's events are its own, and those that it brought after another run had stored them.
 _ONE_RUN = f"""
@@ -53,7 +51,7 @@ class Snapshot:
             table.name: [warehouse.file(s) for s in segments if s.table == table.name]
             for table in EVENT_TABLES
         }
-        views = [*_EVENT_VIEWS, "stored.memberships", "stored.traces", "stored.links", "reaches"]
+        views = ["stored.events", "stored.memberships", "stored.traces", "stored.links", "reaches"]
         self._warehouse, self._connection = warehouse, connect_views(warehouse, views)
         self._connection.execute("set global parquet_metadata_cache = true")  # files never change
 
@@ -103,7 +101,7 @@ class Stored(Selection):
     filters: tuple[EventFilter, ...] = ()
     linked_by: str | None = None
     """The one run whose links fill the events' fields. By default, all do."""
-    source: str = _EVERYTHING
+    source: str = "from stored.events"
 
     def narrowed(self, condition: EventFilter) -> "Stored":
         return replace(self, filters=(*self.filters, condition))

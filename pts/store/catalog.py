@@ -16,11 +16,14 @@ import duckdb
 
 from pts import sql
 from pts.errors import PtsError, first_line
-from pts.schema.tables import TABLES, Table
+from pts.schema.tables import EVENT_TABLES, TABLES, Table
 from pts.store.ledger import Segment
 from pts.store.warehouse import PathLike, Warehouse
 
 Connection = duckdb.DuckDBPyConnection
+
+_ALL_KINDS = "events"
+"""The stored view over every event table, so that no SQL has to list the kinds."""
 
 # The last two come when DuckDB's own message quotes bytes that are no text.
 _READ_ERRORS = (duckdb.Error, RuntimeError, UnicodeDecodeError)
@@ -58,9 +61,10 @@ def open_views(warehouse: Warehouse, names: Sequence[str] | None = None) -> Iter
 
 def _tables_behind(names: Sequence[str] | None) -> set[str]:
     if names is None:
-        return set(TABLES)
+        return {*TABLES, _ALL_KINDS}
     tables = {table for definition in sql.definitions(names) for table in definition.tables}
-    return tables | {name.removeprefix("stored.") for name in names if name.startswith("stored.")}
+    tables |= {name.removeprefix("stored.") for name in names if name.startswith("stored.")}
+    return tables | ({table.name for table in EVENT_TABLES} if _ALL_KINDS in tables else set())
 
 
 def blank_connection() -> Connection:
@@ -85,11 +89,19 @@ def views_script(warehouse: Warehouse, names: Sequence[str] | None = None) -> st
             statements.append(
                 f"comment on view stored.{name} is 'One row per stored row of {table.folder}/.';"
             )
+    if _ALL_KINDS in needed:
+        kinds = " union all by name ".join(f"from stored.{table.name}" for table in EVENT_TABLES)
+        statements.append(f"create or replace view stored.{_ALL_KINDS} as {kinds};")
+        statements.append(f"comment on view stored.{_ALL_KINDS} is 'One row per stored event.';")
     return "\n".join([*statements, *(definition.script for definition in definitions)])
 
 
 def scan(table: Table, files: Sequence[str], *, with_filename: bool = False) -> str:
-    """Return a query for the rows of `files`, with the table's columns even if there are none."""
+    """Return a query for the rows of `files`, with the table's columns even if there are none.
+
+    A segment from before a column was declared gives null for it. Stating the schema does that
+    without `union_by_name`, which would open every file each time that a view is bound.
+    """
     kinds = {**table.columns, **({"filename": "varchar"} if with_filename else {})}
     if not files:
         nulls = ", ".join(f'null::{kind} as "{name}"' for name, kind in kinds.items())
@@ -98,9 +110,15 @@ def scan(table: Table, files: Sequence[str], *, with_filename: bool = False) -> 
         f'"{name}"::json as "{name}"' if kind == "json" else f'"{name}"'
         for name, kind in kinds.items()
     )
+    schema = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind.replace('json', 'varchar')}', "
+        "default_value: null}"
+        for name, kind in table.columns.items()
+    )
     # Unescaped, a warehouse at st[1]/ would read st1/.
     paths = ", ".join(sql.literal(glob.escape(file)) for file in files)
-    return f"select {columns} from read_parquet([{paths}], hive_partitioning = false)"
+    options = f"schema = map {{{schema}}}, hive_partitioning = false"
+    return f"select {columns} from read_parquet([{paths}], {options})"
 
 
 def fetch(connection: Connection, query: str, *parameters: Any) -> list[dict[str, Any]]:

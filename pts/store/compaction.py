@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pts.errors import PtsError
+from pts.schema.rows import arrow_schema
 from pts.schema.tables import TABLES
 from pts.store.files import new_folder
 from pts.store.ledger import Segment
@@ -54,5 +55,7 @@ def _merged(
         parts.append(pq.ParquetFile(source.file(segment)).read())
         size += parts[-1].nbytes
         if size >= _BYTES_IN_MEMORY or segment is segments[-1]:
-            yield merged, pa.concat_tables(parts)
+            # Each gets the columns that were declared after it, and keeps any of a newer pts.
+            declared = arrow_schema(segment.table).empty_table()
+            yield merged, pa.concat_tables([declared, *parts], promote_options="default")
             merged, parts, size = [], [], 0

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from pts.errors import brief
 from pts.schema.tables import TABLES, Table
 from pts.store.catalog import Connection, blank_connection, fetch, scan
 from pts.store.warehouse import Warehouse
 
-UNCOMPARED = ("sequence", "timestamp", "latency_seconds", "model_id", "dataset_id")
-"""Times, and names that change when a file moves. A manifest's hashes identify the files."""
+UNCOMPARED = (
+    *("sequence", "timestamp", "latency_seconds", "model_id", "dataset_id"),
+    *("source_id", "source_fields"),
+)
+"""Times, names that change when a file moves, and columns of a dataset that no result rests on."""
 _CAUSES_FIRST = ("rollouts", "samples", "traces", "readout")
 
 
@@ -45,7 +50,9 @@ def _first_difference(
     def packed(names: Sequence[str]) -> str:
         return "struct_pack({})".format(", ".join(f'"{name}"' for name in names))
 
-    values = packed([name for name in table.columns if name not in UNCOMPARED])
+    # A run cannot differ in a column that was declared after it was stored.
+    then = set(table.columns).intersection(*(pq.read_schema(file).names for file in old))
+    values = packed([name for name in table.columns if name in then and name not in UNCOMPARED])
     select = f"select {packed(table.key)} as key, {values} as content from"
     query = f"""
         select coalesce(old.key, new.key) as place, old.content as old, new.content as new

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from pts.errors import PtsError, brief
-from pts.schema.tables import EVENT_TABLES, TABLES
+from pts.schema.tables import TABLES
 from pts.store.catalog import blank_connection, explain_read_errors, fetch, open_views, scan
 from pts.store.warehouse import Warehouse
 
@@ -64,10 +64,9 @@ def last_run_with(warehouse: Warehouse, kinds: Sequence[str], noun: str) -> str:
 def earlier_attempt(warehouse: Warehouse, run_id: str) -> dict[str, Any]:
     """Return the run's row if it has begun. Refuse one whose exported events were imported here."""
     earlier = next((run for run in list_runs(warehouse) if run["run_id"] == run_id), {})
-    tables = [f"stored.{table.name}" for table in EVENT_TABLES]
-    query = " union ".join(f"select run_id from {t} where origin_run_id = $1" for t in tables)
+    query = "select run_id from stored.events where origin_run_id = ? limit 1"
     if earlier.get("status") != "complete":
-        with open_views(warehouse, tables) as connection:
+        with open_views(warehouse, ["stored.events"]) as connection:
             for row in fetch(connection, query, run_id):
                 raise PtsError(
                     f"this run's events were already imported, as run {row['run_id'][:12]}, and "
@@ -109,10 +108,15 @@ def run_rows(
 def run_records(
     warehouse: Warehouse, run_id: str, kind: type[_R], question: int | None = None
 ) -> list[_R]:
-    """Return the same rows as records. `kind` has no JSON column."""
+    """Return the same rows as records."""
     names = ", ".join(f'"{field.name}"' for field in fields(kind))
     rows = run_rows(warehouse, run_id, kind.table, names, question=question)
     build: Callable[..., _R] = kind
-    return [
-        build(**{k: tuple(v) if isinstance(v, list) else v for k, v in row.items()}) for row in rows
-    ]
+    types = TABLES[kind.table].columns
+    return [build(**{k: _field(v, types[k]) for k, v in row.items()}) for row in rows]
+
+
+def _field(value: Any, column_type: str) -> Any:
+    if column_type == "json" and value is not None:
+        return json.loads(value)
+    return tuple(value) if isinstance(value, list) else value

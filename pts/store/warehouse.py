@@ -140,7 +140,10 @@ class Warehouse:
 
     def next_sequence(self) -> int:
         numbered = {name for name, table in TABLES.items() if "sequence" in table.columns}
-        return sum(segment.rows for segment in self.segments() if segment.table in numbered)
+        # Events of a kind that only a newer pts knows have their numbers too.
+        return sum(
+            s.rows for s in self.segments() if s.table in numbered or s.path.startswith("events/")
+        )
 
     def admit(self, manifest: "Manifest") -> None:
         """Hears of a run before it stores anything. A replay refuses any but its own."""

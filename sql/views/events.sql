@@ -1,16 +1,5 @@
 -- One row per event of any kind. It has no scale: each kind's own view has that.
 create or replace view events as
-with kinds as (
-    select * from stored.pivotal_token
-    union all by name
-    select * from stored.thought_anchor
-    union all by name
-    select * from stored.latent_metatoken
-    union all by name
-    select * from stored.readout
-    union all by name
-    select * from stored.transition
-)
 select
     kinds.event_id,
     kinds.event_type,
@@ -29,5 +18,5 @@ select
     kinds.search_method,
     kinds.metadata,
     kinds.timestamp
-from kinds
+from stored.events as kinds
 left join runs on runs.run_id = kinds.run_id;
