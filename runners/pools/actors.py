@@ -64,7 +64,9 @@ class RayPool(Generic[W]):
     def __init__(self, recipe: Recipe[W], share: Share, observer: Observer) -> None:
         self._observer, self._once = observer, SaysOnce(observer)
         self._identity: Any = None
-        for name in IMPORTED & sys.modules.keys():  # a user's grader need not be on the workers
+        for name in (
+            IMPORTED.keys() & sys.modules.keys()
+        ):  # a user's grader need not be on the workers
             ray.cloudpickle.register_pickle_by_value(sys.modules[name])
         options = {"max_restarts": _RESTARTS, "max_task_retries": _RESTARTS}
         actor: Any = ray.remote(_Actor)
