@@ -17,6 +17,7 @@ from pts.text import cell_text, count_of, json_text, printable, value_text
 _TABLE_ROWS = 1000
 # A spreadsheet runs a cell that opens like this, unless it is one sign or a plain number.
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]+\s*$)[-=+@](?!\s*$)")
+_SPLITTERS = "\r\n\t;"
 
 Rows = Iterable[Sequence[Any]]
 
@@ -62,6 +63,14 @@ def _print_table(names: Sequence[str], rows: Rows, exact: bool) -> None:
         say(f"These are the first {_TABLE_ROWS:,} rows; --exact, csv and json give them all.")
 
 
+class _Lines:
+    """`csv` quotes a cell that holds any character of its line terminator, so it is given all of
+    those at which a spreadsheet may split, and each row is then ended as usual."""
+
+    def write(self, row: str) -> None:
+        print(row.removesuffix(_SPLITTERS))
+
+
 def _print_csv(names: Sequence[str], rows: Rows, exact: bool) -> None:
     guarded = 0
 
@@ -74,7 +83,7 @@ def _print_csv(names: Sequence[str], rows: Rows, exact: bool) -> None:
         return printable(text) if to_terminal else text
 
     to_terminal = sys.stdout.isatty()
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer = csv.writer(_Lines(), lineterminator=_SPLITTERS)
     writer.writerow(map(cell, names))
     writer.writerows(map(cell, row) for row in rows)
     if guarded:

@@ -1,5 +1,6 @@
 """Which files make up a checkpoint, and whether its writer has finished them."""
 
+import ast
 import json
 import pickle
 import re
@@ -7,6 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from jinja2 import Environment, TemplateError, nodes
 from safetensors import SafetensorError, safe_open
 
 from pts.errors import PtsError, first_line
@@ -35,6 +37,7 @@ _TRAINERS_OWN = re.compile(
     r"(?:optim|scheduler|scaler|rng_state|training_args|trainer_state)\w*\.\w+"
     r"|events\.out\..*|logs?\.txt|.*\.(?:log|out|csv|jsonl)"
 )
+_UNREADABLE = (OSError, ValueError, SyntaxError, SafetensorError, TemplateError, zipfile.BadZipFile)
 
 
 class IncompleteError(PtsError):
@@ -87,7 +90,7 @@ def whole_kind(path: Path) -> str:
     for file in files.values():
         try:
             _read_to_end(file)
-        except (OSError, ValueError, SafetensorError, zipfile.BadZipFile) as error:
+        except _UNREADABLE as error:
             reason = f"cannot be read to the end of {file.name}: {first_line(error)}"
             raise IncompleteError(path, reason) from error
     for lack in _lacking(kind, files):
@@ -96,7 +99,9 @@ def whole_kind(path: Path) -> str:
 
 
 def _read_to_end(file: Path) -> None:
-    """Each of these formats says where it ends. torch saves a zip archive."""
+    """Each of these formats says where it ends, or leaves a block open. torch saves a zip."""
+    if role_of(file.name) == "tokenizer" and not file.stat().st_size:
+        raise ValueError("it is empty")
     if file.suffix.lower() == ".safetensors":
         safe_open(file, "numpy")
     elif is_weights_file(file):
@@ -106,6 +111,19 @@ def _read_to_end(file: Path) -> None:
         zipfile.ZipFile(file).close()
     elif file.suffix == ".json":
         json.loads(file.read_bytes())
+    elif file.suffix == ".py":
+        ast.parse(file.read_bytes())
+    elif file.suffix == ".jinja":
+        _parse_template(file.read_text(encoding="utf-8"))
+
+
+def _parse_template(text: str) -> None:
+    """A template that is cut between two blocks still parses, so it must also read `messages`."""
+    # transformers adds the `generation` block, and loop controls.
+    usual = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", text)
+    tree = Environment(extensions=["jinja2.ext.loopcontrols"]).parse(usual)
+    if text.endswith("{") or all(name.name != "messages" for name in tree.find_all(nodes.Name)):
+        raise ValueError("the template is cut short")
 
 
 def _lacking(kind: str, files: dict[str, Path]) -> Iterator[str]:

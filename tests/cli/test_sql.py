@@ -34,6 +34,12 @@ def test_csv_runs_no_formula_unless_exact(cli):
     assert labels("--exact") == (LABELS, "")
 
 
+@pytest.mark.parametrize("code", [13, 10, 9, 59])
+def test_no_character_splits_a_csv_cell(cli, code):
+    out = cli("sql", f"select 'a'||chr({code})||'=1+1' as x", "--format", "csv").out
+    assert out == f'x\n"a{chr(code)}=1+1"\n'
+
+
 def test_a_table_shows_text_as_text(cli):
     out = cli("sql", "select label from events order by event_id").out
     assert out.splitlines()[2:] == ['" 7"', "=cmd()", "-", "-5", r"\x1b[2J[red]", r"a,b\nc"]

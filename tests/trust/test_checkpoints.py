@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 import torch
 
+from pts.runners.checkpoints.snapshot import status
 from tests import toys
 from tests.samples import read_jsonl, write_jsonl
 
@@ -57,9 +58,21 @@ def test_refusals_publish_nothing(cli, live):
 def test_an_unfinished_checkpoint_is_incomplete(cli, live, name, harm):
     assert cli("status", live).json["status"] == "ready"
     harm(live / name)
-    status = cli("status", live).json
-    assert (status["status"], name in status["reason"]) == ("checkpoint_incomplete", True)
+    found = cli("status", live).json
+    assert (found["status"], name in found["reason"]) == ("checkpoint_incomplete", True)
     assert "checkpoint_incomplete" in cli("snapshot", live, "kept", *AT_ONCE).error
+
+
+def test_a_chat_template_that_is_cut_anywhere_is_incomplete(cli, live):
+    template = (
+        "{% for m in messages %}{% generation %}{{ m.content | tojson }}{% endgeneration %}"
+        "{% if loop.last %}{% break %}{% endif %}{% endfor %}"
+    )
+    for length in range(len(template) + 1):
+        (live / "chat_template.jinja").write_text(template[:length])
+        assert (status(live)["status"] == "ready") is (length == len(template)), length
+    (live / "chat_template.jinja").write_text(template[:-9])
+    assert "chat_template.jinja" in cli("status", live).json["reason"]
 
 
 @pytest.mark.parametrize(
