@@ -1,9 +1,8 @@
-"""Streams the rows of a CSV file as people and spreadsheets save it. Every cell stays text."""
+"""The rows of a CSV file, under the header that a reader expects. Every cell stays text."""
 
 import csv
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from pts.ingest.entries import (
     NOT_UTF8,
     Entry,
     bounded_lines,
+    column_name,
     is_utf8,
     open_text,
 )
@@ -21,101 +21,64 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 
 
-def column_name(text: str) -> str:
-    """Return the spelling under which a header is matched: `Final Answer` is `final_answer`."""
-    return re.sub(r"[\s_-]+", "_", text.strip().lower())
-
-
-def plain_spelling(cell: str, delimiter: str) -> str:
-    """Undo a spreadsheet's number format. Other text passes, and an ambiguous number is an error.
-
-    A file with semicolons usually comes from a locale with decimal commas.
-    """
-    if re.fullmatch(r"[-−]?\d{1,3}([\s'’]\d{3})+([.,]\d+)?", cell):
-        cell = re.sub(r"[\s'’]", "", cell)
-    if re.fullmatch(r"\(\d+([.,]\d+)?\)|\d[\d.,]*-", cell) and not re.fullmatch(
-        r"\(\d+,\d+\)", cell
-    ):
-        raise PtsError(f"{cell} may be a negative number; write it with a leading minus, or bare")
-    if delimiter != ";":
-        if re.fullmatch(r"[-−]?\d+,\d{1,2}", cell):
-            raise PtsError(
-                f"{cell} may be one number or two; use a decimal point, or a space after the comma"
-            )
-        return cell
-    if re.fullmatch(r"[-−]?[1-9]\d{0,2}[.,]\d{3}", cell):
-        raise PtsError(
-            f"in a file with semicolons, {cell} may have decimals or thousands; "
-            "write it without the separator, or with a fourth decimal"
-        )
-    if re.fullmatch(
-        r"[-−]?((\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+|\s?%)?|\d{1,3}(\.\d{3}){2,})", cell
-    ):
-        return cell.replace(".", "").replace(",", ".")
-    return cell
-
-
 class CsvFile:
-    """The header is the widest of the first lines that `is_header` accepts, under any delimiter.
+    """The header is the first line with two of the `expected` names, or else the first with one.
 
-    If it accepts none, the first line with the most cells stands in, so that the caller can name
-    the columns that the file does have.
+    A title has fewer, and a row that happens to hold such a name comes later. If no line has any,
+    the first stands in, so that the caller can name the columns that the file does have.
     """
 
-    def __init__(self, path: Path, is_header: Callable[[Sequence[str]], bool]) -> None:
+    def __init__(self, path: Path, expected: Collection[str]) -> None:
         self.path = path
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
         with open_text(path) as file:
             lines = list(islice(bounded_lines(file, path), _HEADER_WITHIN_LINES))
         if not all(is_utf8(line) for line in lines):
             raise PtsError(f"cannot read {path}: {NOT_UTF8}")
+
+        def rank(candidate: tuple[int, str, list[str]]) -> tuple[int, ...]:
+            known = len(set(map(column_name, candidate[2])).intersection(expected))
+            width = sum(map(bool, candidate[2]))
+            return min(known, 2), min(width, 1 + bool(known)), -candidate[0], width
+
         candidates = [
-            (index, delimiter, [cell.strip() for cell in _cells(line, delimiter)])
+            (index, delimiter, [cell.strip() for cell in cells])
             for index, line in enumerate(lines)
             for delimiter in _DELIMITERS
+            for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
         ]
-        accepted = [c for c in candidates if is_header([column_name(cell) for cell in c[2]])]
-        filled = [c for c in candidates if any(c[2])]
-        self._header_index, self.delimiter, self.header = max(
-            accepted or [c for c in filled if c[0] == filled[0][0]],
-            key=lambda candidate: sum(map(bool, candidate[2])),
-            default=(0, ",", []),
-        )
-        repeated = [n for n, count in Counter(self.header).items() if n and count > 1]
-        if repeated:
-            raise PtsError(f"{path} has two columns named {brief(repeated[0])}; rename one")
+        self._above, self.delimiter, self.header = max(candidates, key=rank, default=(0, ",", []))
+        for name, count in Counter(filter(None, self.header)).items():
+            if count > 1:
+                raise PtsError(f"{path} has two columns named {brief(name)}; rename one")
 
     def __iter__(self) -> Iterator[Entry]:
-        skipped = self._header_index + 1
+        first = line = self._above + 2
         with open_text(self.path) as file:
-            lines = islice(bounded_lines(file, self.path), skipped, None)
+            lines = islice(bounded_lines(file, self.path), first - 1, None)
             reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-            line = skipped + 1
             try:
                 for cells in reader:
                     stripped = [cell.strip() for cell in cells]
                     if any(stripped) and stripped != self.header:
-                        yield self._entry(line, cells)
-                    line = skipped + reader.line_num + 1
+                        yield self._entry(line, stripped, self.delimiter.join(cells))
+                    line = first + reader.line_num
             except csv.Error as error:
                 raise PtsError(
                     f"{self.path}, line {line}: a quoted cell does not end properly ({error}); "
                     "double any quotation mark inside it"
                 ) from error
 
-    def _entry(self, line: int, cells: list[str]) -> Entry:
-        text = self.delimiter.join(cells)
-        named = [index for index, name in enumerate(self.header) if name]
+    def _entry(self, line: int, cells: list[str], text: str) -> Entry:
+        width = max((n for n, name in enumerate(self.header, start=1) if name), default=0)
         if not is_utf8(text):
             return Entry(line, None, text, NOT_UTF8)
-        if len(cells) <= named[-1] or any(cell.strip() for cell in cells[named[-1] + 1 :]):
+        if len(cells) < width or any(cells[width:]):
             problem = (
-                f"it has {len(cells)} cells and the header has {named[-1] + 1}; check its quotes, "
+                f"it has {len(cells)} cells and the header has {width}; check its quotes, "
                 f"and quote any cell that holds {self.delimiter!r}"
             )
             return Entry(line, None, text, problem)
-        return Entry(line, {self.header[i]: cells[i].strip() or None for i in named}, text)
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return Entry(
+            line, {k: v or None for k, v in zip(self.header, cells, strict=False) if k}, text
+        )

@@ -1,9 +1,11 @@
 """What every file reader yields, and how text files are opened."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -34,6 +36,12 @@ class Entry(NamedTuple):
             return repr(self.value)
 
 
+@lru_cache(maxsize=4096)
+def column_name(text: str) -> str:
+    """Return the spelling under which a name is matched: `Final Answer` is `final_answer`."""
+    return re.sub(r"[\s_-]+", "_", text.strip().lower())
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open UTF-8 text. Bytes that are not UTF-8 survive, for `is_utf8` to find line by line."""
@@ -49,15 +57,11 @@ def open_text(path: Path) -> Iterator[TextIO]:
 def bounded_lines(file: TextIO, path: Path) -> Iterator[str]:
     while line := file.readline(MAX_RECORD_CHARS + 1):
         if len(line) > MAX_RECORD_CHARS:
-            raise too_large(path)
+            raise PtsError(
+                f"{path} has a record of over {MAX_RECORD_CHARS // 2**20} MB, or one that never "
+                "ends; write one record per line"
+            )
         yield line
-
-
-def too_large(path: Path) -> PtsError:
-    return PtsError(
-        f"{path} has a record of over {MAX_RECORD_CHARS // 2**20} MB, or one that never ends; "
-        "write one record per line"
-    )
 
 
 def is_utf8(text: str) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from pts.errors import PtsError, brief
-from pts.ingest.csv_file import CsvFile, column_name
-from pts.ingest.entries import Entry
+from pts.ingest.csv_file import CsvFile
+from pts.ingest.entries import Entry, column_name
 from pts.ingest.event_files import Arrival
 from pts.ingest.json_file import read_object
 from pts.schema import loops
@@ -61,7 +61,7 @@ class LoopResults:
     """A result file, with the summary and decisions that lie beside it under its usual name."""
 
     def __init__(self, path: Path, *, terminal: bool) -> None:
-        self.path, self._csv = path, CsvFile(path, _is_header)
+        self.path, self._csv = path, CsvFile(path, _TRAJECTORY | _PREDICTION)
         if not _is_header([column_name(name) for name in self._csv.header]):
             raise PtsError(
                 f"{path} looks like CSV, but has no per-loop readouts: its columns are "
@@ -185,7 +185,7 @@ def _is_header(names: Sequence[str]) -> bool:
 
 
 def _decisions(path: Path) -> dict[str, Record]:
-    rows = [entry.value for entry in CsvFile(path, lambda names: "example_id" in names)]
+    rows = [entry.value for entry in CsvFile(path, {"example_id"})]
     named = [{column_name(key): cell for key, cell in row.items()} for row in rows if row]
     return {row["example_id"]: row for row in named if "example_id" in row}
 

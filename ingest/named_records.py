@@ -1,69 +1,151 @@
 """A whole file or dataset of records with named columns, as people save them."""
 
+import ast
+import json
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pts.errors import PtsError, brief
-from pts.ingest.csv_file import CsvFile, column_name
-from pts.ingest.entries import Entry
+from pts.ingest.csv_file import CsvFile
+from pts.ingest.entries import Entry, column_name
 from pts.ingest.sources import CSV_SUFFIXES, format_suffix, is_local_file, read_source
 
 Record = dict[str, Any]
+
+_TOTAL = re.compile(
+    r"(?i)(?:(?:grand |sub-?)?totals?|sum|average|mean|summe|gesamt)(?: \(\d+\))?:?"
+)
+# numpy prints a list with no commas, which Python would read as one joined string.
+_ITEM = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[\d.}])(\s+(?=['"\d{-]))?""")
+
+
+@dataclass(frozen=True)
+class NamedRecords:
+    name: str
+    entries: dict[int, Entry]
+    """Those that hold anything, by their index among all of the source's records."""
+    delimiter: str | None
+    """Of a CSV file."""
+    totals: Sequence[int]
+    """The lines that were left out because they sum up the others."""
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(key for entry in self.entries.values() for key in entry.value))
+
+    def values(self, column: str | None) -> list[Any]:
+        return [value_of(entry.value, column) for entry in self.entries.values()]
+
+    def find(self, keys: Sequence[str]) -> str | None:
+        """Return the first of these columns that holds any value, as the source spells it."""
+        for key in keys:
+            if any(is_filled(value_of(entry.value, key)) for entry in self.entries.values()):
+                own = [c for c in self.columns if column_name(c) == column_name(key)]
+                return key if key in own or not own else own[0]
+        return None
+
+    def require(self, keys: Sequence[str], flag: str) -> str:
+        if found := self.find(keys):
+            return found
+        raise PtsError(
+            f"{self.name} has no column {' or '.join(keys)} that holds values; its columns are "
+            f"{brief(self.columns, 200)}. Name the right one with {flag}"
+        )
 
 
 def read_named_records(
     name: str, config: str | None, split: str, keys: Sequence[str], *, noun: str
 ) -> tuple[list[Entry], str | None]:
-    """Return the records, and a CSV file's separator. Its header is the row with one of `keys`."""
+    """Return the records of a source whose columns are fixed, and a CSV file's separator."""
+    records = named_records(name, config, split, keys, noun=noun)
+    return list(records.entries.values()), records.delimiter
+
+
+def named_records(
+    name: str, config: str | None, split: str, keys: Sequence[str], *, noun: str
+) -> NamedRecords:
+    """Read a source that is expected to have some of `keys`, by which a CSV's header is known."""
     stream: Iterable[Entry]
     delimiter = None
     if is_local_file(name) and format_suffix(Path(name)) in CSV_SUFFIXES:
-        wanted = {column_name(key) for key in keys}
-        stream = CsvFile(Path(name), lambda names: not wanted.isdisjoint(names))
+        stream = CsvFile(Path(name), {column_name(key) for key in keys})
         delimiter = stream.delimiter
     else:
         stream = read_source(name, config=config, split=split)
-    entries = []
-    for entry in stream:
-        if entry.problem or not isinstance(entry.value, dict):
+    entries = list(stream)
+    if len(entries) == 1 and all(not isinstance(value_of(entries[0].value, k), str) for k in keys):
+        entries = _unwrapped(entries[0], keys)
+    kept, totals = {}, []
+    for index, entry in enumerate(entries):
+        if (delimiter or index == len(entries) - 1) and _is_a_total(entry, delimiter):
+            totals.append(entry.line)
+        elif entry.problem or not isinstance(entry.value, dict | None):
             problem = entry.problem or f"{brief(entry.value)} is not an object with named fields"
             raise PtsError(f"{name}, line {entry.line}: {problem}")
-        if any(value not in (None, "") for value in entry.value.values()):
-            entries.append(entry)
-    if len(entries) == 1 and all(value_of(entries[0].value, key) is None for key in keys):
-        entries = _unwrapped(entries[0])
-    if not entries:
+        elif is_filled(entry.value):
+            kept[index] = entry
+    if not kept:
         raise PtsError(f"{name} has no {noun}: it is empty")
-    return entries, delimiter
+    return NamedRecords(name, kept, delimiter, totals)
 
 
-def _unwrapped(entry: Entry) -> list[Entry]:
+def value_of(record: Any, key: str | None) -> Any:
+    """Return a column's value, in any letter case. `a.b` is field `b` of column `a`."""
+    if isinstance(record, list) and key and key.partition(".")[0].isdecimal():
+        record = {str(index): item for index, item in enumerate(record)}
+    if key is None or not isinstance(record, dict):
+        return None
+    if key in record:
+        return record[key]
+    for name, value in record.items():
+        if column_name(name) == column_name(key):
+            return value
+    outer, _, inner = key.partition(".")
+    return value_of(structure_in(value_of(record, outer)), inner) if inner else None
+
+
+def is_filled(value: Any) -> bool:
+    """pandas writes a missing value as NaN."""
+    if isinstance(value, str):
+        return bool(value.strip())
+    if isinstance(value, dict | list):
+        return any(map(is_filled, value.values() if isinstance(value, dict) else value))
+    return value is not None and value == value
+
+
+def structure_in(value: Any) -> Any:
+    """Return the list or object that a cell spells, as JSON or pandas writes it; else the cell."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(_ITEM.sub(lambda m: m[1] + "," * bool(m[2]), value.strip()))
+    return value
+
+
+def _is_a_total(entry: Entry, delimiter: str | None) -> bool:
+    """Say whether a row has nothing but figures beside a word such as Total."""
+    cells = entry.raw.split(delimiter) if delimiter else entry.value
+    cells = cells.values() if isinstance(cells, dict) else cells if delimiter else ()
+    texts = [
+        str(cell).strip()
+        for cell in cells
+        if is_filled(cell) and re.search(r"[^\W\d]{2}|\?", str(cell))
+    ]
+    return len(texts) == 1 and bool(_TOTAL.fullmatch(texts[0]))
+
+
+def _unwrapped(entry: Entry, keys: Sequence[str]) -> list[Entry]:
     """Open a wrapper such as {"data": [{...}, ...]}."""
     lists = [
         value
-        for value in entry.value.values()
+        for value in (entry.value.values() if isinstance(entry.value, dict) else ())
         if isinstance(value, list) and all(isinstance(item, dict) for item in value)
+        if not value or any(value_of(item, key) is not None for item in value for key in keys)
     ]
     return [Entry(entry.line, item) for item in lists[0]] if len(lists) == 1 else [entry]
-
-
-def find_column(
-    name: str, columns: Sequence[str], keys: Sequence[str], flag: str, required: bool
-) -> str | None:
-    for key in keys:
-        matches = [column for column in columns if column_name(column) == column_name(key)]
-        if matches:
-            return key if key in matches else matches[0]
-    if not required:
-        return None
-    raise PtsError(
-        f"{name} has no column {' or '.join(keys)}; its columns are "
-        f"{brief(list(columns), 200)}. Name the right one with {flag}"
-    )
-
-
-def value_of(record: Record, key: str | None) -> Any:
-    if key is None or key in record:
-        return record.get(key or "")
-    return next((v for k, v in record.items() if column_name(k) == column_name(key)), None)

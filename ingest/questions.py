@@ -1,33 +1,47 @@
 """Questions and their gold answers, from a file or a hub dataset."""
 
-import math
+import json
 import random
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from decimal import Decimal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pts.errors import PtsError, brief
-from pts.ingest.csv_file import column_name, plain_spelling
-from pts.ingest.entries import Entry, is_utf8
-from pts.ingest.named_records import Record, find_column, read_named_records, value_of
-from pts.ingest.options import first_index, multiple_choice, options_of
+from pts.errors import PtsError
+from pts.ingest import prompts
+from pts.ingest.answers import answers_in, answers_of, notes_on
+from pts.ingest.entries import Entry, column_name, is_utf8
+from pts.ingest.labels import listed_options, numbered_options
+from pts.ingest.named_records import NamedRecords, Record, named_records, value_of
+from pts.ingest.options import (
+    OptionColumns,
+    Options,
+    as_letters,
+    as_lines,
+    first_index,
+    with_options,
+)
+from pts.ingest.prompts import Message
 from pts.schema.ids import digest
-from pts.schema.values import to_json
+from pts.schema.values import without_nan
 
 STARTER_ID = "pts/starter"
 _STARTER_FILE = Path(__file__).with_name("starter_questions.jsonl")
 
-QUERY_KEYS = ("question", "query", "instruction", "problem", "prompt")
+QUERY_KEYS = ("question", "query", "instruction", "problem", "prompt", "input")
+_CHAT_KEYS = ("messages", "conversations", "conversation")
 _ANSWER_KEYS = (
     *("answer", "answers", "answerkey", "final_answer", "ground_truth", "gold", "target"),
-    *("output", "solution", "response", "canonical_solution"),
+    *("correct_answer", "gold_answer", "expected_answer", "reward_model.ground_truth"),
+    *("output", "solution", "response", "canonical_solution", "label", "correct"),
 )
-_CONTEXT_KEYS = ("context", "passage", "input")
-_FORMULA_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
-_MAY_BE_BLANK = re.compile(r"(?i)n/?a|nan|null|[-–—?]")
+_ID_KEYS = (
+    *("id", "question_id", "qid", "uid", "uuid", "unique_id", "task_id", "problem_id"),
+    *("example_id", "item_id", "sample_id", "record_id", "_id", "idx", "index", "extra_info.index"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,26 +49,58 @@ class Question:
     item_id: str
     """The record's index in its source, from 0."""
     query: str
+    """All of the user's last message."""
     answers: tuple[str, ...] = ()
-    """Any one of these is right."""
+    """Any one of these is right. If they are options, a reply must pick them all."""
+    history: tuple[Message, ...] = ()
+    """The chat messages before the query."""
     record: Record = field(default_factory=dict, compare=False, repr=False)
+
+    @classmethod
+    def of_row(cls, row: Mapping[str, Any]) -> "Question":
+        """Return the question of a row of `stored.questions`."""
+        history = json.loads(row["history"]) if isinstance(row["history"], str) else row["history"]
+        messages = tuple(Message(**message) for message in history or ())
+        return cls(row["dataset_item_id"], row["query"], tuple(row["answers"]), messages)
+
+    @cached_property
+    def options(self) -> dict[str, str]:
+        """The lettered options of the last message that lists any."""
+        texts = (self.query, *(m.content for m in self.history[::-1] if m.role != "assistant"))
+        listed = next(filter(None, map(listed_options, texts)), {})
+        # As in "Is it A or B?", or a table of lettered states.
+        named = sorted(set(re.findall(r"(?<![\w'])(?![AI] [a-z]{3})[A-Z](?![\w'])", self.query)))
+        is_offered = len(named) > 1 and self.answers and set(self.answers) <= set(named)
+        return (
+            listed or numbered_options(self.query) or dict.fromkeys(named if is_offered else (), "")
+        )
+
+    @property
+    def source_id(self) -> str | None:
+        return next((a for key in _ID_KEYS for a in answers_of(value_of(self.record, key))), None)
+
+    def other_fields(self, query_key: str | None) -> Record | None:
+        """Return the record without its question, as JSON can hold it. An image becomes null."""
+        text = json.dumps(
+            without_nan({key: value for key, value in self.record.items() if key != query_key}),
+            default=lambda value: None if isinstance(value, bytes) else str(value),
+        )
+        return json.loads(text, parse_constant=lambda name: None) or None
 
 
 @dataclass(frozen=True)
 class QuestionSet:
     dataset_id: str | None
     questions: Sequence[Question]
-    query_key: str = "query"
+    query_key: str | None = "query"
     answer_key: str | None = "answer"
-    columns: Sequence[str] = ()
+    source: NamedRecords = field(default_factory=lambda: NamedRecords("", {}, None, ()))
     notes: Sequence[str] = ()
     """Readings that the user should check."""
-    delimiter: str | None = None
-    """Of a CSV file."""
 
     @property
     def data_hash(self) -> str:
-        return digest([[q.item_id, q.query, q.answers] for q in self.questions])
+        return digest([[q.item_id, q.query, q.answers, *q.history] for q in self.questions])
 
 
 def read_questions(
@@ -64,100 +110,160 @@ def read_questions(
     split: str = "train",
     query_key: str | None = None,
     answer_key: str | None = None,
+    prompt_template: str | None = None,
     keep: Callable[[Record], bool] | None = None,
     sample_size: int | None = None,
     max_examples: int | None = None,
     seed: int = 42,
 ) -> QuestionSet:
     """Read `source` (None for the starter questions), draw a seeded sample, and keep its head."""
-    name = resolve_source(source or STARTER_ID)
-    query_keys = (query_key,) if query_key else QUERY_KEYS
-    entries, delimiter = read_named_records(name, config, split, query_keys, noun="questions")
-    columns = list(dict.fromkeys(key for entry in entries for key in entry.value))
-    found_query = find_column(name, columns, query_keys, "--query-key", required=True)
-    assert found_query is not None
-    answer_keys = (answer_key,) if answer_key else _ANSWER_KEYS
-    found_answer = find_column(name, columns, answer_keys, "--answer-key", bool(answer_key))
-
-    chosen = [index for index, entry in enumerate(entries) if keep is None or keep(entry.value)]
+    expected = [*filter(None, (query_key, answer_key)), *QUERY_KEYS, *_CHAT_KEYS, *_ANSWER_KEYS]
+    expected += prompts.names_in(prompt_template or "")
+    records = named_records(
+        resolve_source(source or STARTER_ID), config, split, expected, noun="questions"
+    )
+    reader = _Reader(records, query_key, answer_key, prompt_template, seed)
+    chosen = [n for n, entry in records.entries.items() if keep is None or keep(entry.value)]
     if sample_size is not None and sample_size < len(chosen):
         chosen = random.Random(seed).sample(chosen, sample_size)
-    options = [_options(name, entry) for entry in entries]
-    first = first_index(
-        zip((value_of(e.value, found_answer) for e in entries), options, strict=True)
-    )
-    questions = []
-    for index in chosen[:max_examples]:
-        entry = entries[index]
-        try:
-            query = _query(value_of(entry.value, found_query), found_query)
-            answers = answers_in(entry.value, found_answer, delimiter)
-            if options[index]:
-                query, answers = multiple_choice(query, answers, options[index], first)
-            if not is_utf8(query + "".join(answers)):
-                raise PtsError("it holds a null character or half of a surrogate pair")
-        except PtsError as error:
-            raise PtsError(f"{name}, line {entry.line}: {error}") from error
-        questions.append(Question(str(index), query, answers, entry.value))
-    notes = _notes(columns, found_query, first)
-    if blanks := [a for q in questions for a in q.answers if _MAY_BE_BLANK.fullmatch(a)]:
-        notes.append(
-            f"{len(blanks)} gold answers, such as {blanks[0]!r}, are graded as they stand. "
-            "If they mean that there is none, leave them empty."
-        )
-    dataset_id = source or STARTER_ID
-    return QuestionSet(dataset_id, questions, found_query, found_answer, columns, notes, delimiter)
-
-
-def answers_in(record: Record, column: str | None, delimiter: str | None) -> tuple[str, ...]:
-    answers = answers_of(value_of(record, column))
-    for answer in filter(_FORMULA_ERROR.fullmatch, answers if delimiter else ()):
-        raise PtsError(
-            f"its {column} is the spreadsheet error {answer}; mend it, or leave it empty"
-        )
-    return tuple(plain_spelling(a, delimiter) for a in answers) if delimiter else answers
+    questions = [reader.question(index) for index in chosen[:max_examples]]
+    if prompt_template is None:
+        rows = {index: records.entries[index] for index in chosen[:max_examples]}
+        asked = [
+            ("\n".join([*(m.content for m in q.history), q.query]), q.answers) for q in questions
+        ]
+        prompts.refuse_unsent(replace(records, entries=rows), asked, reader.columns)
+    notes = [*reader.notes(), *notes_on([a for q in questions for a in q.answers])]
+    keys = reader.query_key, reader.answer_key
+    return QuestionSet(source or STARTER_ID, questions, *keys, records, notes)
 
 
 def resolve_source(source: str) -> str:
     return str(_STARTER_FILE) if source == STARTER_ID else source
 
 
-def _query(value: Any, key: str) -> str:
-    if isinstance(value, str) and value.strip():
-        return value
-    if value is None or isinstance(value, str):
-        raise PtsError(f"its {key} is empty")
-    raise PtsError(f"its {key} is {brief(value)}, not text; give one question per record")
+class _Reader:
+    """What each column is for. That is decided on the whole source, whichever rows are used."""
 
+    def __init__(
+        self,
+        records: NamedRecords,
+        query_key: str | None,
+        answer_key: str | None,
+        template: str | None,
+        seed: int,
+    ) -> None:
+        self._records, self._template, self._seed = records, template, seed
+        named = prompts.names_in(template or "")
+        if template is not None and not named:
+            raise PtsError("--prompt-template names no column; write one as {question}")
+        keys = (query_key,) if query_key else (*QUERY_KEYS, *_CHAT_KEYS)
+        is_needed = query_key or template is None or "question" in named
+        self.query_key = records.require(keys, "--query-key") if is_needed else records.find(keys)
+        self.answer_key = (
+            records.require([answer_key], "--answer-key")
+            if answer_key
+            else records.find(_ANSWER_KEYS)
+        )
+        self._option_columns = OptionColumns.of(records, self.answer_key)
+        for name in named:
+            if name != "question" and not (name == "options" and self._option_columns.columns):
+                records.require([name], "--prompt-template, where {{ and }} are plain braces")
+        parts = (*prompts.BEFORE_THE_QUESTION, *prompts.AFTER_THE_QUESTION)
+        found = [records.find([key]) for key in parts if template is None]
+        self._parts = [c for c in found if c and c not in (self.query_key, self.answer_key)]
+        self._system_key = records.find(prompts.SYSTEM_KEYS)
+        self._options = {n: self._options_of(entry) for n, entry in records.entries.items()}
+        golds = records.values(self.answer_key)
+        rows = (
+            []
+            if self._option_columns.wrong
+            else list(zip(golds, self._options.values(), strict=True))
+        )
+        try:
+            self._first = first_index(rows, is_typed=records.delimiter is None)
+        except PtsError as error:
+            raise PtsError(f"{records.name}: {error}") from error
 
-def answers_of(value: Any) -> tuple[str, ...]:
-    """Return each acceptable answer as text. SQuAD and TriviaQA keep theirs in an object."""
-    if isinstance(value, dict) and value.keys() & {"text", "value", "aliases"}:
-        found = answers_of([value.get(key) for key in ("text", "value", "aliases")])
-        return tuple(dict.fromkeys(found))
-    if isinstance(value, list):
-        return tuple(answer for item in value for answer in answers_of(item))
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ()
-    if isinstance(value, float):
-        return (format(Decimal(repr(value)).normalize(), "f"),)
-    text = to_json(value) if isinstance(value, bool | dict) else str(value).strip()
-    return (text,) if text else ()
+    @property
+    def columns(self) -> list[str]:
+        keys = (self.query_key, self.answer_key, self._system_key)
+        return [*filter(None, keys), *self._parts, *self._option_columns.columns]
 
+    def question(self, index: int) -> Question:
+        entry, options = self._records.entries[index], self._options[index]
+        with self._on_line(entry):
+            history, query, reply = self._conversation(entry.value)
+            answers = answers_in(entry.value, self.answer_key, self._records.delimiter)
+            answers = answers if self.answer_key else answers_of(reply)
+            if self._template is None:
+                query = prompts.joined(query, entry.value, self._parts)
+            else:
+                query = self._filled(self._template, entry.value, query, options)
+            if options:
+                by_text = bool(self._option_columns.wrong)
+                query = with_options(query, options)
+                answers = self._letters(entry.value, answers, options, by_text)
+            if not query.strip():
+                raise PtsError("its question is empty")
+            if not is_utf8("".join([query, *answers, *(m.content for m in history)])):
+                raise PtsError("it holds a null character or half of a surrogate pair")
+        return Question(str(index), query, answers, history, entry.value)
 
-def _options(name: str, entry: Entry) -> dict[str, str]:
-    try:
-        return options_of({column_name(key): value for key, value in entry.value.items()})
-    except PtsError as error:
-        raise PtsError(f"{name}, line {entry.line}: {error}") from error
+    def notes(self) -> Iterator[str]:
+        if self._parts:
+            yield f"Joined to each question: {', '.join(map(repr, self._parts))}."
+        if columns := self._option_columns.columns:
+            shuffled = ", shuffled with the right one by --seed" * bool(self._option_columns.wrong)
+            yield f"Options: {', '.join(map(repr, columns))}{shuffled}."
+        if self._first is not None:
+            yield f"The answers are read as indices of options, where {self._first} is the first."
+        for line in self._records.totals[:3]:
+            yield f"Line {line} is a total, and is left out."
 
+    def _letters(
+        self, record: Record, answers: Sequence[str], options: Options, by_text: bool
+    ) -> tuple[str, ...]:
+        # An option and its gold answer are spelt alike, whatever the file's number format.
+        typed = answers_of(value_of(record, self.answer_key)) or answers
+        return as_letters(typed, options, self._first, by_text=by_text)
 
-def _notes(columns: Sequence[str], query_key: str, first: int | None) -> list[str]:
-    notes = [
-        f"The column {column!r} is not sent to the model; join it to {query_key!r} if it should be."
-        for column in columns
-        if column_name(column) in _CONTEXT_KEYS and column != query_key
-    ]
-    if first is not None:
-        notes.append(f"The answers are read as indices of options, where {first} is the first.")
-    return notes
+    def _conversation(self, record: Record) -> prompts.Conversation:
+        if self.query_key is None:
+            said = prompts.Conversation((), "")
+        else:
+            said = prompts.conversation_in(value_of(record, self.query_key), self.query_key)
+        if said.reply is not None and column_name(self.query_key or "") not in _CHAT_KEYS:
+            raise PtsError(
+                f"its {self.query_key} ends on a message from the assistant, "
+                "and a prompt must end on the user's"
+            )
+        system = prompts.text_of(value_of(record, self._system_key))
+        if system and not any(message.role == "system" for message in said.history):
+            return said._replace(history=(Message("system", system), *said.history))
+        return said
+
+    def _filled(self, template: str, record: Record, query: str, options: Options) -> str:
+        names = {"question": query, self.query_key or "question": query}
+        if options:
+            names |= dict.fromkeys(
+                ("options", self._option_columns.listed or ""), as_lines(options)
+            )
+        return prompts.filled(template, record, {column_name(k): v for k, v in names.items()})
+
+    def _options_of(self, entry: Entry) -> Options:
+        with self._on_line(entry):
+            golds = answers_of(value_of(entry.value, self.answer_key))
+            try:
+                return self._option_columns.read(entry.value, golds, self._seed)
+            except PtsError:
+                if self._template is None:
+                    raise
+                return {}  # the template places them as they stand, or leaves them out
+
+    @contextmanager
+    def _on_line(self, entry: Entry) -> Iterator[None]:
+        try:
+            yield
+        except PtsError as error:
+            raise PtsError(f"{self._records.name}, line {entry.line}: {error}") from error

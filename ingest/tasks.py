@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pts.errors import PtsError, brief
-from pts.ingest.csv_file import column_name
+from pts.ingest.entries import column_name
 from pts.ingest.pointer import SYMBOLS, TERMINAL_VARIANT, Pointer, terminal_record
 from pts.ingest.sources import read_source
 from pts.schema.events import Loop

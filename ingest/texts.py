@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pts.errors import PtsError, brief
 from pts.ingest.entries import NOT_UTF8, Entry, bounded_lines, is_utf8, open_text
-from pts.ingest.named_records import find_column, read_named_records, value_of
+from pts.ingest.named_records import named_records, value_of
 from pts.ingest.questions import QUERY_KEYS
 from pts.ingest.sources import CSV_SUFFIXES, format_suffix, is_local_file
 
@@ -24,10 +24,9 @@ def read_texts(
             entries = [Entry(n, line) for n, line in enumerate(bounded_lines(file, path), start=1)]
     else:
         keys = (text_key,) if text_key else _TEXT_KEYS
-        records, _ = read_named_records(source, config, split, keys, noun="texts")
-        columns = list(dict.fromkeys(key for record in records for key in record.value))
-        column = find_column(source, columns, keys, "--text-key", required=True)
-        entries = [Entry(record.line, value_of(record.value, column) or "") for record in records]
+        records = named_records(source, config, split, keys, noun="texts")
+        column = records.require(keys, "--text-key")
+        entries = [Entry(e.line, value_of(e.value, column) or "") for e in records.entries.values()]
     for line, text, *_ in entries:
         if not isinstance(text, str):
             raise PtsError(f"{source}, line {line}: its {column} is {brief(text)}, not text")

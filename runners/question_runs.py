@@ -43,14 +43,14 @@ def manifest_of(
         | {
             "query_key": dataset.query_key,
             "answer_key": dataset.answer_key,
-            "grader_source_hash": grading.source_hash or None,
-        },
+        }
+        | grading.settings,
         **provenance(),
     )
 
 
 def question_record(
-    run_id: str,
+    manifest: Manifest,
     index: int,
     question: Question,
     grader: Grader | None,
@@ -58,7 +58,7 @@ def question_record(
     skip_reason: str | None,
 ) -> QuestionRecord:
     return QuestionRecord(
-        run_id=run_id,
+        run_id=manifest.run_id,
         question_index=index,
         dataset_item_id=question.item_id,
         query=question.query,
@@ -66,6 +66,9 @@ def question_record(
         grader=grader.name if grader else None,
         prompt_length=len(prompt) if prompt else None,
         skip_reason=skip_reason,
+        history=[message._asdict() for message in question.history] or None,
+        source_id=question.source_id,
+        source_fields=question.other_fields(manifest.settings["query_key"]),
     )
 
 

@@ -13,6 +13,7 @@ def read_dataset(settings: RunSettings, *, whole: bool = False) -> QuestionSet:
         split=settings.split,
         query_key=settings.query_key,
         answer_key=settings.answer_key,
+        prompt_template=settings.prompt_template,
         sample_size=None if whole else settings.sample_size,
         max_examples=None if whole else settings.max_examples,
         seed=settings.seed,

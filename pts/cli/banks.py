@@ -21,6 +21,7 @@ from pts.cli.options import (
     ModelOption,
     OracleOption,
     PromptFormatOption,
+    PromptTemplateOption,
     QueryKeyOption,
     ReportFormatOption,
     RevisionOption,
@@ -66,6 +67,7 @@ def calibrate(
     split: SplitOption = None,
     query_key: QueryKeyOption = None,
     answer_key: AnswerKeyOption = None,
+    prompt_template: PromptTemplateOption = None,
     wrong_key: Annotated[Text, option("A column of answers that are known to be wrong.")] = None,
     max_examples: Annotated[Whole, option("Check only the first N rows. [default: all]")] = None,
     oracle: OracleOption = None,
@@ -144,6 +146,7 @@ def _bank_options(
     split: SplitOption = None,
     query_key: QueryKeyOption = None,
     answer_key: AnswerKeyOption = None,
+    prompt_template: PromptTemplateOption = None,
     grid: Annotated[Text, option("fixed, stratified or exhaustive. [default: fixed]")] = None,
     by: Annotated[
         list[str] | None, option("A column whose values are the conditions; repeatable.")

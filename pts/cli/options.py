@@ -75,6 +75,9 @@ TopPOption = Annotated[Real, option("Nucleus mass. [default: 0.95]")]
 MinPOption = Annotated[Real, option("Least share of the top probability. [default: 0]")]
 QueryKeyOption = Annotated[Text, option("The column of questions. [default: guessed]")]
 AnswerKeyOption = Annotated[Text, option("The column of answers. [default: guessed]")]
+PromptTemplateOption = Annotated[
+    Text, option("The question from its columns, as in '{passage}\\n{question}'. [default: joined]")
+]
 OracleOption = Annotated[
     Text, option("The grader: math, exact, short, choice or module:function. [default: auto]")
 ]

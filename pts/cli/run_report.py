@@ -94,6 +94,8 @@ def _print_caveats(connection: Connection, run_id: str) -> None:
             f"Unresolved: {ends['unresolved']:,} of {count_of(ends['traces'], 'trace')}, which may "
             f"hold more than was found; {remedy}. The `searches` view names them."
         )
+    total = count_of(sum(question["rollouts"] for question in questions), "rollout")
     if truncated := sum(question["truncated_rollouts"] for question in questions):
-        total = count_of(sum(question["rollouts"] for question in questions), "rollout")
         print(f"{truncated:,} of {total} reached --max-new-tokens, and were used as they stood.")
+    if unanswered := sum(question["unanswered_rollouts"] or 0 for question in questions):
+        print(f"{unanswered:,} of {total} gave no readable answer, and count as wrong.")

@@ -30,6 +30,7 @@ from pts.cli.options import (
     ModelOption,
     OracleOption,
     PromptFormatOption,
+    PromptTemplateOption,
     QueryKeyOption,
     ReadoutMethodOption,
     ReadoutTopKOption,
@@ -83,6 +84,7 @@ def run(
     split: SplitOption = None,
     query_key: QueryKeyOption = None,
     answer_key: AnswerKeyOption = None,
+    prompt_template: PromptTemplateOption = None,
     sample_size: SampleSizeOption = None,
     max_examples: Annotated[Whole, option("Search at most this many. [default: 100]")] = None,
     oracle: OracleOption = None,
@@ -180,11 +182,14 @@ def run(
 
 
 def regrade(
-    oracle: Annotated[
-        str, option("The grader: auto, math, exact, short, choice or module:function.")
-    ],
     run: Annotated[
         Text, typer.Argument(help="A run's id or prefix. [default: the last search]")
+    ] = None,
+    oracle: Annotated[
+        Text,
+        option(
+            "The grader: auto, math, exact, short, choice or module:function. [default: its own]"
+        ),
     ] = None,
     model: Annotated[Text, option("Where its tokenizer is. [default: the run's model]")] = None,
     trust_remote_code: TrustOption = False,
@@ -208,6 +213,8 @@ def regrade(
     warehouse = Warehouse.open(warehouse_path)
     choice = ModelChoice.checked(model=model, trust_remote_code=trust_remote_code)
     source = find_run(warehouse, run or last_run_with(warehouse, ["rollouts"], "rollouts"))
+
+    oracle = oracle or source["settings"].get("oracle", "auto")
 
     from pts.runners.search import regrade as regrading
 

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pts.errors import PtsError, brief
-from pts.ingest.questions import Question, QuestionSet, answers_of, read_questions
+from pts.ingest.answers import answers_of
+from pts.ingest.questions import Question, QuestionSet, read_questions
+from pts.runners.grading.built_in import ExactGrader, MathGrader, ShortAnswerGrader
+from pts.runners.grading.canonical.words import words
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.code import passes_tests
 from pts.runners.grading.custom import FunctionGrader
-from pts.runners.grading.maths import MathGrader, gold_value
+from pts.runners.grading.golds import gold_values
 from pts.runners.grading.types import Grader
-from pts.runners.grading.words import ExactGrader, ShortAnswerGrader, words
 
 
 class Oracle(ABC):
@@ -65,7 +67,7 @@ class MathOracle(_AnswerKey):
     def _is_right(self, question: Question, response: str) -> bool:
         verdict = MathGrader(self.tolerance).grade(question, response)
         if self.exact_match:
-            return verdict.answer in [gold_value(answer) for answer in question.answers]
+            return any(verdict.answer in gold_values(answer) for answer in question.answers)
         return verdict.success
 
 
@@ -145,6 +147,7 @@ def load_dataset(
     seed: int = 42,
     query_key: str | None = None,
     answer_key: str | None = None,
+    prompt_template: str | None = None,
 ) -> list[dict[str, Any]]:
     """Read a hub dataset or a local file; by default, the starter questions."""
     dataset = read_questions(
@@ -153,10 +156,13 @@ def load_dataset(
         split=split,
         query_key=query_key,
         answer_key=answer_key,
+        prompt_template=prompt_template,
         keep=filter_fn,
         sample_size=sample_size,
         seed=seed,
     )
+    if any(message.role != "system" for q in dataset.questions for message in q.history):
+        raise PtsError("a searcher takes one message, and these questions have more; use `pts run`")
     return [
         {
             "query": question.query,

@@ -106,7 +106,7 @@ class Bank:
     def _question(self, run: RunWriter, index: int, question: Question) -> None:
         grader, prompt, skip_reason, assessments = self._grading.graders[index], None, None, []
         try:
-            prompt = self.engine.prompt(question.query)
+            prompt = self.engine.prompt(question.query, question.history)
         except UnsuitableQuestionError as error:
             skip_reason = str(error)
         else:
@@ -123,7 +123,7 @@ class Bank:
                         **judged._asdict(),
                     )
                 )
-        record = question_record(run.run_id, index, question, grader, prompt, skip_reason)
+        record = question_record(run.manifest, index, question, grader, prompt, skip_reason)
         run.add(*assessments, record, unit=index)
 
     def _stored(self, run: RunWriter, index: int) -> Sequence[dict[str, Any]]:

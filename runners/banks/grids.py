@@ -5,9 +5,10 @@ import random
 from dataclasses import dataclass, replace
 
 from pts.errors import PtsError, brief
-from pts.ingest.csv_file import column_name
-from pts.ingest.named_records import find_column, value_of
-from pts.ingest.questions import Question, QuestionSet, answers_of
+from pts.ingest.answers import answers_of
+from pts.ingest.entries import column_name
+from pts.ingest.named_records import value_of
+from pts.ingest.questions import Question, QuestionSet
 from pts.runners.question_sets import read_dataset
 from pts.runners.settings import BankSettings, RunSettings
 from pts.schema.ids import derive_seed
@@ -24,8 +25,7 @@ class Grid:
 
 def build_grid(settings: RunSettings, bank: BankSettings) -> Grid:
     dataset = read_dataset(settings, whole=bank.grid != "fixed")
-    name = str(dataset.dataset_id)
-    columns = [find_column(name, dataset.columns, [by], "--by", required=True) for by in bank.by]
+    columns = [dataset.source.require([by], "--by") for by in bank.by]
     pairs = [(question, _condition(question, columns)) for question in dataset.questions]
     cells: dict[tuple[str | None, ...], list[int]] = {}
     for index, (_, condition) in enumerate(pairs):
@@ -50,10 +50,10 @@ def build_grid(settings: RunSettings, bank: BankSettings) -> Grid:
     return Grid(replace(dataset, questions=questions, notes=notes), [c for _, c in pairs])
 
 
-def _condition(question: Question, columns: list[str | None]) -> Condition:
+def _condition(question: Question, columns: list[str]) -> Condition:
     """Values are text, so that a CSV file's 3 is a JSON file's."""
     condition: Condition = {}
-    for column in filter(None, columns):
+    for column in columns:
         value = value_of(question.record, column)
         if isinstance(value, list | dict):
             raise PtsError(

@@ -12,14 +12,14 @@ from statistics import fmean
 from typing import Any
 
 from pts.errors import PtsError, brief
-from pts.ingest.named_records import find_column
-from pts.ingest.questions import Question, QuestionSet, answers_in
-from pts.runners.grading.choice import gold_letter
+from pts.ingest.answers import answers_in
+from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grading.built_in import ChoiceGrader, gold_labels
+from pts.runners.grading.canonical.numbers import quantity
 from pts.runners.grading.choose import Grading
 from pts.runners.grading.gates import Checks, Judgement
-from pts.runners.grading.maths import gold_value, is_mathematical
+from pts.runners.grading.golds import gold_text, gold_values, is_mathematical
 from pts.runners.grading.types import Grader, GraderError
-from pts.runners.grading.values import plain_number
 from pts.runners.observer import Observer
 from pts.runners.settings import RunSettings
 
@@ -89,21 +89,17 @@ def calibrate(
     template: str | None = None,
     wrong_key: str | None = None,
 ) -> Calibration:
-    name, column = str(dataset.dataset_id), None
-    if wrong_key:
-        column = find_column(name, dataset.columns, [wrong_key], "--wrong-key", required=True)
-        if not any(answers_in(q.record, column, None) for q in dataset.questions):
-            raise PtsError(f"the column {column} of {name} holds no wrong answer")
+    column = dataset.source.require([wrong_key], "--wrong-key") if wrong_key else None
     result = Calibration(rows=len(dataset.questions))
     for question, grader in zip(dataset.questions, grading.graders, strict=True):
         if grader is None or not question.answers:
             result.rows_without_gold += 1
             continue
         trial = _Trial(question, grader, checks, result)
-        forms = [
-            trial.gold(gold, [template] if template else _PHRASINGS) for gold in question.answers
-        ]
-        trial.wrong(forms[0], answers_in(question.record, column, dataset.delimiter))
+        is_choice = isinstance(grader, ChoiceGrader)
+        golds = [", ".join(sorted(gold_labels(question)))] if is_choice else question.answers
+        forms = [trial.gold(gold, [template] if template else _PHRASINGS) for gold in golds]
+        trial.wrong(forms[0], answers_in(question.record, column, dataset.source.delimiter))
     return result
 
 
@@ -162,7 +158,9 @@ class _Trial:
 
     def wrong(self, phrasing: str, known: Sequence[str]) -> None:
         golds, result = [_core(gold) for gold in self.question.answers], self.result
-        responses = [phrasing.replace("{answer}", text) for text in (_unlike(golds), *known)]
+        responses = [
+            phrasing.replace("{answer}", text) for text in (*_unlike(self.question, golds), *known)
+        ]
         for response in ("", *responses):
             judged = self._judge(response)
             result.wrong_answers += 1
@@ -195,22 +193,24 @@ def _listed(judged: Judgement) -> str:
 
 def _core(gold: str) -> str:
     """Reduce a worked solution to its value."""
-    return gold_value(gold) if is_mathematical(gold) else gold
+    return gold_values(gold)[0] if is_mathematical(gold) else gold
 
 
-def _unlike(golds: Sequence[str]) -> str:
-    """Return an answer of the golds' kind that is none of them, and holds none of them."""
-    if all(map(gold_letter, golds)):
-        return next(c for c in "BCADEFGHIJKLMNOPQRSTUVWXYZ?" if c not in map(gold_letter, golds))
-    opposite = _OPPOSITES.get(golds[0].lower())
+def _unlike(question: Question, golds: Sequence[str]) -> list[str]:
+    """Return answers of the golds' kind that are none of them, and hold none of them."""
+    if right := gold_labels(question):
+        # Where several options are right, one of them alone is not.
+        other = next((label for label in question.options if label not in right), _NONSENSE)
+        return [other, *sorted(right)[: len(right) > 1]]
+    opposite = _OPPOSITES.get(gold_text(golds[0]).lower())
     if opposite and len(golds) == 1:
-        return opposite
-    sizes = [abs(size) for gold in golds if (size := plain_number(gold)) is not None]
+        return [opposite]
+    values = [number.value for number in map(quantity, golds) if number]
     for digit in "7395" if all(map(is_mathematical, golds)) else "":
-        number = digit * (len(str(int(min(max(sizes, default=99), 10**30)))) + 1)
-        if not any(gold in number or plain_number(gold) == int(number) for gold in golds):
-            return number
-    return _NONSENSE
+        number = digit * (len(str(int(min(max(map(abs, values), default=99), 10**30)))) + 1)
+        if not any(gold in number for gold in golds):
+            return [number]
+    return [_NONSENSE]
 
 
 def _containing(golds: Sequence[str]) -> Iterator[str]:

@@ -8,19 +8,23 @@ from typing import Any
 
 from pts.errors import PtsError, brief
 from pts.ingest.questions import Question, QuestionSet
-from pts.runners.grading.choice import ChoiceGrader, gold_letter
+from pts.runners.grading.built_in import (
+    GRADER_VERSION,
+    ChoiceGrader,
+    ExactGrader,
+    MathGrader,
+    ShortAnswerGrader,
+    gold_labels,
+)
 from pts.runners.grading.custom import load_function_grader
-from pts.runners.grading.maths import MathGrader, is_mathematical
-from pts.runners.grading.statements import statements
+from pts.runners.grading.golds import gold_text, is_mathematical, is_phrase
 from pts.runners.grading.types import Grader
-from pts.runners.grading.words import ExactGrader, ShortAnswerGrader, words
 
 _BUILT_IN: dict[str, Grader] = {
     grader.name: grader
     for grader in (MathGrader(), ExactGrader(), ShortAnswerGrader(), ChoiceGrader())
 }
-_LONGEST_SHORT_ANSWER = 8
-_LISTS_OPTIONS = re.compile(r"\bA[).:].*\bB[).:]", re.DOTALL)
+_LETTERS = re.compile(r"\(?[A-Za-z][).]?|[A-Z](?:, ?[A-Z])+")
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,16 @@ class Grading:
 
     @property
     def identity(self) -> list[Any]:
-        return [[grader and grader.name for grader in self.graders], self.source_hash]
+        return [
+            [grader and grader.name for grader in self.graders],
+            self.source_hash or GRADER_VERSION,
+        ]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a manifest keeps, to tell two graders of one name apart."""
+        version = None if self.source_hash else GRADER_VERSION
+        return {"grader_source_hash": self.source_hash or None, "grader_version": version}
 
     @property
     def name(self) -> str | None:
@@ -48,13 +61,13 @@ def choose_graders(oracle: str, dataset: QuestionSet, *, required: bool) -> Grad
         graders = [custom if q.answers or not custom.needs_answers else None for q in questions]
         grading = Grading(graders, custom.source_hash)
     elif oracle == "auto":
-        are_letters = all(gold_letter(answer) for q in questions for answer in q.answers)
-        grading = Grading([automatic_grader(q, are_letters=are_letters) for q in questions])
+        grading = Grading([_automatic_grader(question) for question in questions])
+        _refuse_stray_golds(dataset)
     elif oracle in _BUILT_IN:
         grading = Grading([_BUILT_IN[oracle] if q.answers else None for q in questions])
-        for answer in (a for q in questions for a in q.answers if oracle == "choice"):
-            if not gold_letter(answer):
-                raise PtsError(f"--oracle choice needs letters, but an answer is {brief(answer)}")
+        for question in questions if oracle == "choice" else ():
+            if question.answers and not gold_labels(question):
+                raise _names_no_option(dataset, question)
     else:
         raise PtsError(
             f"there is no grader {brief(oracle)}; "
@@ -69,22 +82,47 @@ def describe_data(dataset: QuestionSet, grading: Grading) -> str:
     answers = f", answers from {dataset.answer_key!r}" if dataset.answer_key else ""
     return (
         f"Questions: {len(dataset.questions)} of {dataset.dataset_id}, "
-        f"from {dataset.query_key!r}{answers}. Grader: {grading.name or 'none'}."
+        f"from {dataset.query_key or 'the template'!r}{answers}. Grader: {grading.name or 'none'}."
     ) + "".join(f"\n{note}" for note in dataset.notes)
 
 
-def automatic_grader(question: Question, *, are_letters: bool = False) -> Grader | None:
+def _automatic_grader(question: Question) -> Grader | None:
     """Pick by the gold answer's form. Nothing built in can judge a long free-text answer."""
     answers = question.answers
     if not answers:
         return None
-    if all(map(gold_letter, answers)) and (are_letters or _LISTS_OPTIONS.search(question.query)):
+    if gold_labels(question):
         return _BUILT_IN["choice"]
     if all(map(is_mathematical, answers)):
         return _BUILT_IN["math"]
-    if any(statements(a) or len(words(a)) <= _LONGEST_SHORT_ANSWER for a in answers):
+    if any(is_phrase(answer, question.query) for answer in answers):
         return _BUILT_IN["short"]
     return None
+
+
+def _refuse_stray_golds(dataset: QuestionSet) -> None:
+    """Refuse a letter, or an index, that stands for an option which its question does not give.
+
+    One letter among other kinds of answer is a word, such as the K of potassium.
+    """
+    graded = [question for question in dataset.questions if question.answers]
+    lettered = [q for q in graded if all(_LETTERS.fullmatch(gold_text(a)) for a in q.answers)]
+    indexed = [q for q in graded if q.options and all(re.fullmatch(r"\d", a) for a in q.answers)]
+    for kind in (lettered, indexed):
+        for question in kind if len(kind) > len(graded) / 2 else ():
+            # Parts (a) and (b) of a problem are no options.
+            if not gold_labels(question) and (kind is lettered or len(question.options) > 2):
+                raise _names_no_option(dataset, question)
+
+
+def _names_no_option(dataset: QuestionSet, question: Question) -> PtsError:
+    offered = f"is none of {', '.join(question.options)}" if question.options else "has no options"
+    return PtsError(
+        f"row {question.item_id} of {dataset.dataset_id}: the gold answer "
+        f"{brief(', '.join(question.answers))} {offered} to choose from.\n"
+        "Put lettered options in the question with --prompt-template, or, if the answer is no "
+        "option, grade it with --oracle short or math"
+    )
 
 
 def _why_ungradable(dataset: QuestionSet) -> str:
@@ -95,6 +133,6 @@ def _why_ungradable(dataset: QuestionSet) -> str:
             "short ones with --answer-key, or a grader with --oracle module:function"
         )
     return (
-        f"{dataset.dataset_id} has no answers (its columns are {brief(list(dataset.columns), 200)})"
+        f"{dataset.dataset_id} has no answers (its columns are {brief(dataset.source.columns, 200)})"
         "; name their column with --answer-key (`pts run --granularity latent` needs none)"
     )

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from pts.errors import brief
-from pts.runners.grading.statements import answering_part
 from pts.runners.grading.types import GraderError
+from pts.runners.thinking import reply_of
 
 _FENCED = re.compile(r"```[^\n`]*\n(.*?)```", re.DOTALL)
 # Only reaching the last line passes, so that exit(0) in the model's code does not.
@@ -44,7 +44,7 @@ def passes_tests(response: str, cases: Sequence[Mapping[str, Any]], *, timeout: 
     for case in cases:
         if not case.get("assertion") and not case.get("function_call"):
             raise GraderError(f"the test case {brief(case)} has no function_call and no assertion")
-    text = answering_part(response)
+    text = reply_of(response)
     fenced = _FENCED.search(text)
     return bool(cases) and all(_passes(fenced[1] if fenced else text, c, timeout) for c in cases)
 

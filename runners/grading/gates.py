@@ -10,7 +10,8 @@ from typing import NamedTuple
 from pts.errors import PtsError, brief
 from pts.ingest.questions import Question
 from pts.runners.grading.custom import FunctionGrader
-from pts.runners.grading.statements import answering_part, statements
+from pts.runners.grading.finding.reading import answering_part
+from pts.runners.grading.finding.statements import statements
 from pts.runners.grading.types import Grader, GraderError, UndecidableError
 from pts.runners.user_code import load_function
 

@@ -19,7 +19,13 @@ def judge_of(settings: RunSettings, observer: Observer) -> Judge:
     grading = choose_graders(settings.oracle, dataset, required=True)
     observer.note(f"Grader, for questions that no run has graded: {grading.name}.")
     pairs = zip(dataset.questions, grading.graders, strict=True)
-    known = {question.query.strip(): (question, grader) for question, grader in pairs if grader}
+    known: dict[str, tuple[Question, Grader] | None] = {}
+    for question, grader in pairs:
+        if grader:
+            # Of two rows with one question and different answers, neither can be told to be meant.
+            first = known.setdefault(question.query.strip(), (question, grader))
+            if first and first[0].answers != question.answers:
+                known[question.query.strip()] = None
     return lambda query: known.get(query.strip())
 
 

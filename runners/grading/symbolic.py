@@ -12,11 +12,13 @@ import subprocess
 import sys
 import threading
 from functools import lru_cache
+from typing import Any
 
 from pts.errors import brief, first_line
 from pts.runners.grading.types import GraderError, UndecidableError
 
 TIME_LIMIT_SECONDS = 20.0
+_NEAR = 1e-4
 
 
 class _Worker:
@@ -82,6 +84,25 @@ def are_equal(gold: str, answer: str) -> bool:
     return _WORKER.ask(gold, answer)
 
 
+def _are_near(gold: list[Any], answer: list[Any]) -> bool:
+    """Rule out two numbers that differ by a part of their size.
+
+    math-verify's slack is absolute, so to it any two tiny numbers are equal. It also raises on
+    1/0, which is simply not the answer.
+    """
+    import sympy
+
+    a, b = (side[0] if side else None for side in (gold, answer))
+    if not all(isinstance(v, sympy.Expr) and v.is_number for v in (a, b)):
+        return True
+    if any(v.has(sympy.UnevaluatedExpr, sympy.oo, -sympy.oo) for v in (a, b)):  # a percentage
+        return True
+    a, b = (v.doit().evalf(30) for v in (a, b))
+    if not (a.is_finite and b.is_finite):
+        return not b.has(sympy.nan, sympy.zoo)
+    return not a or not b or bool(abs(a - b) <= _NEAR * max(abs(a), abs(b)))
+
+
 def _serve() -> None:
     from math_verify import LatexExtractionConfig, parse, verify
 
@@ -101,7 +122,15 @@ def _serve() -> None:
                 )
                 for text in json.loads(line)
             )
-            result = bool(verify(gold, answer, timeout_seconds=None, raise_on_error=True))
+            result = _are_near(gold, answer) and bool(
+                verify(
+                    gold,
+                    answer,
+                    allow_set_relation_comp=True,
+                    timeout_seconds=None,
+                    raise_on_error=True,
+                )
+            )
         except Exception as error:  # noqa: BLE001 - the parent raises it
             result = first_line(error)
         print(json.dumps(result), flush=True)

@@ -10,27 +10,35 @@ from typing import Any
 from jinja2 import TemplateError
 
 from pts.errors import PtsError, first_line
+from pts.ingest.prompts import Message
+from pts.runners.thinking import mark_left_open
 
 _DATE_CALL = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
-_OPENS_THINKING = re.compile(r"<think>\s*$")
 
 
 def encode_prompt(
-    tokenizer: Any, query: str, *, use_chat: bool, system_prompt: str | None, today: datetime
+    tokenizer: Any,
+    query: str,
+    *,
+    use_chat: bool,
+    system_prompt: str | None,
+    today: datetime,
+    history: Sequence[Message] = (),
 ) -> tuple[int, ...]:
-    """Return the ids of `query`, as written, in the chat template or after the system prompt."""
+    """Return the ids of `query`, as written, in the chat template or after what precedes it."""
+    if system_prompt and any(message.role == "system" for message in history):
+        raise PtsError("these questions have a system message of their own; drop --system-prompt")
+    opening = [Message("system", system_prompt)] if system_prompt else []
+    messages = [*opening, *history, Message("user", query)]
     if not use_chat:
-        text = f"{system_prompt}\n\n{query}" if system_prompt else query
-        return tuple(tokenizer(text, verbose=False)["input_ids"])
-    messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
-    messages.append({"role": "user", "content": query})
+        return tuple(tokenizer(_transcript(messages), verbose=False)["input_ids"])
     # Some templates print the date, which must not change when a run resumes.
     template = _DATE_CALL.sub(
         lambda call: repr(today.strftime(call[2])), tokenizer.get_chat_template()
     )
     try:
         ids = tokenizer.apply_chat_template(
-            messages,
+            [message._asdict() for message in messages],
             chat_template=template,
             add_generation_prompt=True,
             return_dict=False,
@@ -44,9 +52,19 @@ def encode_prompt(
     return tuple(ids)
 
 
+def _transcript(messages: Sequence[Message]) -> str:
+    """Return messages as raw text. Speakers are named only where they take turns."""
+    if all(message.role == "system" for message in messages[:-1]):
+        return "\n\n".join(message.content for message in messages)
+    turns = [
+        m.content if m.role == "system" else f"{m.role.title()}: {m.content}" for m in messages
+    ]
+    return "\n\n".join([*turns, "Assistant:"])
+
+
 def thinking_opened_by(tokenizer: Any, prompt: Sequence[int]) -> str:
-    """Return `<think>` if the prompt ends on it: a response without </think> is still inside."""
-    return "<think>" if _OPENS_THINKING.search(decode(tokenizer, prompt[-16:])) else ""
+    """Return the mark that the prompt leaves open, which a grader must see before a response."""
+    return mark_left_open(decode(tokenizer, prompt[-16:]))
 
 
 def response_text(tokenizer: Any, token_ids: Sequence[int], finish_reason: str) -> str:

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 from typing import Any, Self
 
 from pts.errors import PtsError
+from pts.ingest.prompts import Message
 from pts.ingest.questions import Question
 from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.lens.probe import Probe
@@ -112,7 +113,7 @@ class Engine:
             "sampler_path": self.sampler.decoder.name,
         }
 
-    def prompt(self, query: str) -> TokenIds:
+    def prompt(self, query: str, history: Sequence[Message] = ()) -> TokenIds:
         """Encode a question, and check that its longest answer fits the context window."""
         settings, window = self.settings, self.model.context_window
         ids = encode_prompt(
@@ -121,6 +122,7 @@ class Engine:
             use_chat=settings.prompt_format == "chat",
             system_prompt=settings.system_prompt,
             today=self.today,
+            history=history,
         )
         if not ids:
             raise UnsuitableQuestionError("the tokenizer gives no tokens for the prompt")
@@ -138,7 +140,7 @@ class Engine:
         lengths, problems = [], []
         for question in questions:
             try:
-                lengths.append(len(self.prompt(question.query)))
+                lengths.append(len(self.prompt(question.query, question.history)))
             except UnsuitableQuestionError as error:
                 problems.append(error)
         if not lengths:

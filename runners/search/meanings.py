@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pts.runners.models.text import response_text
-from pts.runners.search.sentences import first_sentence, split_sentences
+from pts.runners.prose import first_sentence, split_sentences
 from pts.schema.records import Rollout
 
 SAME_MEANING_COSINE = 0.8

@@ -56,7 +56,7 @@ def regrade(
     records = sorted(
         run_records(warehouse, source["run_id"], QuestionRecord), key=lambda r: r.question_index
     )
-    questions = [Question(r.dataset_item_id, r.query, r.answers) for r in records]
+    questions = [Question.of_row(vars(record)) for record in records]
     grading = choose_graders(oracle, QuestionSet(source["dataset_id"], questions), required=True)
     manifest = _manifest(source, oracle, grading)
     if is_complete(warehouse, manifest.run_id, observer.note):
@@ -83,7 +83,8 @@ def _manifest(source: dict[str, Any], oracle: str, grading: Grading) -> Manifest
         "grader": grading.name,
         "settings": source["settings"]
         | versions
-        | {"oracle": oracle, "grader_source_hash": grading.source_hash or None, "lexicon": lexicon},
+        | grading.settings
+        | {"oracle": oracle, "lexicon": lexicon},
     }
     return Manifest(**{f.name: source[f.name] for f in fields(Manifest)} | changed | provenance())
 

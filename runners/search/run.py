@@ -116,7 +116,7 @@ def _search(
                 if question.answers
                 else "it has no answer"
             )
-        prompt = engine.prompt(question.query)
+        prompt = engine.prompt(question.query, question.history)
         bank = engine.bank(
             question,
             prompt,
@@ -139,7 +139,7 @@ def _search(
         traces = sampled_traces
     except UnsuitableQuestionError as error:
         skip_reason = str(error)
-    record = question_record(manifest.run_id, index, question, grader, prompt, skip_reason)
+    record = question_record(manifest, index, question, grader, prompt, skip_reason)
     emit(*traces, *events, record)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grading.built_in import GRADER_VERSION
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.judge import Judge
 from pts.runners.grading.types import Grader
@@ -94,8 +95,13 @@ class Scenes:
         (row,) = run_rows(self.origins.warehouse, run["run_id"], "questions", "*", question=index)
         if row["grader"] is None:  # a latent run needs no answers
             return None
-        question = Question(row["dataset_item_id"], row["query"], tuple(row["answers"]))
+        question = Question.of_row(row)
         own, given = run["settings"]["oracle"], self.settings.oracle
+        if ":" not in own and run["settings"].get("grader_version") != GRADER_VERSION:
+            raise PtsError(
+                f"run {run['run_id'][:12]} was graded by an earlier version of the built-in "
+                f"graders; use the run that `pts regrade {run['run_id'][:12]}` makes of it"
+            )
         wanted = (row["grader"], run["settings"]["grader_source_hash"] or "")
         # --oracle may say where the run's own grader is now.
         for oracle in (given, row["grader"] if own == "auto" else own)[given == "auto" :]:
@@ -105,8 +111,8 @@ class Scenes:
                     self._warn_unused("oracle", grader.name)
                 return question, grader
         raise PtsError(
-            f"the file of the grader {own} has changed since run {run['run_id'][:12]}; "
-            "restore it, or name a copy of it as it was with --oracle"
+            f"the file of the grader {own} has changed since run {run['run_id'][:12]}, or a module "
+            "that it imports has; name a copy as it was with --oracle, or `pts regrade` the run"
         )
 
     @cached_property

@@ -1,5 +1,6 @@
 -- One row per question that a run has finished with. skip_reason is null if it was searched.
 -- The baseline is the first batch from the bare prompt, which decided whether to search it.
+-- source_id and source_fields are the dataset's own id and other columns.
 create or replace view questions as
 with budgets as materialized (
     select run_id, (settings ->> 'num_samples')::integer as samples from runs
@@ -19,6 +20,7 @@ sampled as (
         question_index,
         count(*) as rollouts,
         count(*) filter (finish_reason = 'length') as truncated_rollouts,
+        count(*) filter (answer is null and success is not null) as unanswered_rollouts,
         count(success) filter (is_baseline) as baseline_samples,
         avg(success::integer) filter (is_baseline) as baseline_prob
     from marked
@@ -37,7 +39,14 @@ select
     sampled.baseline_prob,
     coalesce(sampled.baseline_samples, 0) as baseline_samples,
     coalesce(sampled.rollouts, 0) as rollouts,
-    coalesce(sampled.truncated_rollouts, 0) as truncated_rollouts
+    coalesce(sampled.truncated_rollouts, 0) as truncated_rollouts,
+    -- A grader of the user's own names no answers.
+    case when not contains(question.grader, ':') then
+        coalesce(sampled.unanswered_rollouts, 0)
+    end as unanswered_rollouts,
+    question.history,
+    question.source_id,
+    question.source_fields
 from stored.questions as question
 left join sampled
     on sampled.run_id = question.run_id and sampled.question_index = question.question_index

@@ -11,7 +11,7 @@ import pts
 from pts.ingest import batching, importer
 from pts.ingest.admission import Admission
 from pts.ingest.event_files import arrival
-from pts.ingest.json_file import Slab
+from pts.ingest.json_file import line_entries
 from pts.ingest.token_columns import plain_tokens
 from pts.store import writer
 from tests.samples import (
@@ -172,7 +172,7 @@ ODD_VALUES = [
 def test_the_column_shortcut_gives_the_usual_rows_or_none(records, change, absent):
     records[0] = {key: value for key, value in (records[0] | change).items() if key != absent}
     lines = jsonl(records).splitlines(keepends=True)
-    usual = Admission.of("r", (arrival("f", entry) for entry in Slab(Path(), 1, lines).entries()))
+    usual = Admission.of("r", (arrival("f", entry) for entry in line_entries(enumerate(lines))))
     rows = plain_tokens(lines, "r")
     if rows is not None:
         assert (rows.to_pylist(), {}) == (usual.tables["pivotal_token"].to_pylist(), usual.problems)

@@ -162,11 +162,9 @@ def test_a_doubtful_value_is_refused_by_name(fields, cause):
 
 @given(
     st.lists(st.dictionaries(st.text(max_size=3), json_values), min_size=1),
-    st.integers(2, 40),
     st.sampled_from([None, 1]),
 )
-def test_an_array_streams_the_same_through_any_buffer(monkeypatch, records, chunk, indent):
-    monkeypatch.setattr(json_file, "_CHUNK_CHARS", chunk + 3)
+def test_an_array_gives_back_its_records(records, indent):
     Path("a.json").write_text(json.dumps(records, indent=indent))
     assert [entry.value for entry in json_file.read_json(Path("a.json"))] == records
 

@@ -92,8 +92,6 @@ def test_options_in_their_own_column_join_the_question(row):
         ("q.json", '{"question": {"0": "q"}}', "not text"),
         ("q.csv", "question,answer\nOne, two?,3", "line 2: it has 3 cells"),
         ("q.csv", 'question,answer\n"Open,3\nq,4', "line 2: a quoted cell"),
-        ("q.csv", "question,answer\nq,(4)", "may be a negative number"),
-        ("q.tsv", "question\tanswer\nq\t2,5", "one number or two"),
         ("q.csv", "question;answer\nq;1,250", "decimals or thousands"),
         ("q.csv", "question,answer\nné,1".encode("cp1252"), "not UTF-8"),
         ("q.csv", "question,answer\nq,1".encode("utf-16"), "not UTF-8"),
@@ -103,14 +101,6 @@ def test_options_in_their_own_column_join_the_question(row):
 def test_a_file_that_cannot_be_read_names_the_cause(name, content, cause):
     with pytest.raises(pts.PtsError, match=cause):
         read(name, content)
-
-
-def test_a_reading_that_could_be_wrong_is_said():
-    rows = [{"question": "Q?", "context": "C", "choices": ["1", "2", "3"], "answer": 1}]
-    assert read("q.jsonl", jsonl(rows))[0][1] == ("B",)
-    unsent, indices = read_questions("q.jsonl").notes
-    assert "'context' is not sent" in unsent
-    assert "0 is the first" in indices
 
 
 def test_the_gold_column_outranks_a_models_output_and_may_be_an_object():

@@ -9,12 +9,10 @@ from hypothesis import strategies as st
 import pts
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.grading import symbolic
-from pts.runners.grading.choice import ChoiceGrader
+from pts.runners.grading.built_in import ChoiceGrader, ExactGrader, MathGrader, ShortAnswerGrader
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.custom import FunctionGrader
-from pts.runners.grading.maths import MathGrader
 from pts.runners.grading.types import GraderError, UndecidableError
-from pts.runners.grading.words import ExactGrader, ShortAnswerGrader
 from pts.runners.search.engine import grading_of
 from tests import toys
 
@@ -241,7 +239,8 @@ def test_multiple_choice(response, letter):
     ],
 )
 def test_the_grader_is_chosen_from_the_answers(answers, name):
-    dataset = QuestionSet("d", [Question("0", "q", (answer,)) for answer in answers])
+    query = "Which? (A) x (B) y (C) z" if name == "choice" else "q"
+    dataset = QuestionSet("d", [Question("0", query, (answer,)) for answer in answers])
     assert choose_graders("auto", dataset, required=True).name == name
 
 

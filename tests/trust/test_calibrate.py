@@ -69,7 +69,7 @@ def test_wrong_answers_are_spelled_as_the_gold_ones_are(cli):
     Path("data.csv").write_text("question;answer;wrong;none\nHow much?;2,5;2,50;\n")
     command = ["calibrate", "--dataset", "data.csv", "--wrong-key"]
     assert "'The answer is 2.50.' passes" in cli(*command, "wrong").error
-    assert "holds no wrong answer" in cli(*command, "none").error
+    assert "no column none that holds values" in cli(*command, "none").error
 
 
 def test_a_marker_of_a_missing_answer_is_named(cli):

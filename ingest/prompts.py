@@ -1,0 +1,167 @@
+"""Puts a question together from its record's columns, and refuses to leave a part of it behind."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from pts.errors import PtsError, brief
+from pts.ingest.answers import answers_of
+from pts.ingest.entries import column_name
+from pts.ingest.named_records import NamedRecords, Record, is_filled, structure_in, value_of
+
+BEFORE_THE_QUESTION = (
+    *("instruction", "instructions", "context", "contexts", "passage", "passages", "paragraph"),
+    *("article", "story", "body", "document", "premise", "premises", "scenario", "narrative"),
+)
+AFTER_THE_QUESTION = ("input",)
+SYSTEM_KEYS = ("system", "system_prompt", "system_message")
+
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
+# As in str.format, but the braces of \boxed{x} are LaTeX's.
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\\[a-zA-Z]+\{(?!\{)[^{}]*\}|\{([^\W\d][\w .-]*)\}")
+# Words in the name of a column that is about the answer or the record, and no part of the question.
+_ASIDE = re.compile(
+    r"answer|solution|target|gold|truth|label|explan|explain|rational|reason|\bcot\b|thought|think"
+    r"|response|output|completion|generat|predict|chosen|rejected|attempt|trace|proof|steps?\b|hint"
+    r"|equation|formula|program|decompos|evidence|support|feedback|comment|notes?\b|remark|review"
+    r"|valid|revis|writer|author|canary|licen[cs]e|source|citation|\burl|\bid\b|uid|meta|info\b|tags?\b"
+    r"|categor|topic|subject|domain|type|level|difficult|title|original|translat|tests?\b|reward"
+)
+_PROSE_WORDS = 6
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
+class Conversation(NamedTuple):
+    history: tuple[Message, ...]
+    query: str
+    """The user's last message."""
+    reply: str | None = None
+    """The assistant's message after it, which is never sent."""
+
+
+def conversation_in(value: Any, key: str) -> Conversation:
+    """Read a question that is text, or a list of chat messages."""
+    listed = structure_in(value)
+    if not (isinstance(listed, list) and listed and all(map(_is_message, listed))):
+        value = value.get("stem", value) if isinstance(value, dict) else value
+        if not is_filled(value):
+            raise PtsError(f"its {key} is empty")
+        if not isinstance(value, str):
+            raise PtsError(f"its {key} is {brief(value)}, not text; give one question per record")
+        return Conversation((), value)
+    messages = [_message(item) for item in listed]
+    reply = messages.pop().content if messages[-1].role == "assistant" else None
+    if not messages or messages[-1].role != "user" or not messages[-1].content.strip():
+        raise PtsError(f"its {key} does not end on a message from the user")
+    return Conversation(tuple(messages[:-1]), messages[-1].content, reply)
+
+
+def joined(query: str, record: Record, columns: Sequence[str]) -> str:
+    """Return the question with each of these columns that it does not hold already."""
+    before, after = [], []
+    for column in columns:
+        text = text_of(value_of(record, column))
+        if text and not re.search(rf"(?<!\w){re.escape(text)}(?!\w)", query):
+            is_whole = re.search(rf"(?<!\w){re.escape(query.strip())}(?!\w)", text)
+            if is_whole and column_name(column) in AFTER_THE_QUESTION:
+                query = text
+            else:
+                (after if column_name(column) in AFTER_THE_QUESTION else before).append(text)
+    return "\n\n".join([*before, query, *after])
+
+
+def names_in(template: str) -> list[str]:
+    return [match[1] for match in _PLACEHOLDER.finditer(_unescaped(template)) if match[1]]
+
+
+def filled(template: str, record: Record, known: Mapping[str, str]) -> str:
+    """Fill each `{column}`. `known` has the text of those that are not read as they stand."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][0] if match[0] in ("{{", "}}") else match[0]
+        name = column_name(match[1])
+        return known[name] if name in known else text_of(value_of(record, match[1]))
+
+    return _PLACEHOLDER.sub(value, _unescaped(template))
+
+
+def text_of(value: Any) -> str:
+    """Return a cell as text. The parts of a list or an object each get a line."""
+    if (
+        isinstance(value, dict)
+        and len({len(v) if isinstance(v, list) else None for v in value.values()} | {None}) == 2
+        and all(isinstance(v, list) for v in value.values())
+    ):
+        value = [
+            list(row) for row in zip(*value.values(), strict=True)
+        ]  # titles beside their texts
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return "\n".join(filter(None, map(text_of, parts)))
+    return "".join(answers_of(value))
+
+
+def refuse_unsent(records: NamedRecords, asked: Sequence[Any], used: Collection[str]) -> None:
+    """Stop at a column that looks like part of the question. `asked` has each record's question."""
+    for column, reason in _unsent(records, asked, used):
+        raise PtsError(
+            f"the column {column!r} of {records.name} {reason}, and would not reach the model.\n"
+            f"Place it with --prompt-template '{{{column}}}\\n{{question}}', "
+            "or leave it out with --prompt-template '{question}'"
+        )
+
+
+def _unsent(
+    records: NamedRecords, asked: Sequence[Any], used: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """`asked` pairs each question's text with its answers."""
+    taken = {column_name(column.partition(".")[0]) for column in used}
+    for column in records.columns:
+        name = column_name(column)
+        if name in taken or _ASIDE.search(name.replace("_", " ")):
+            continue
+        rows = [(text_of(v), *pair) for v, pair in zip(records.values(column), asked, strict=True)]
+        new = [text for text, query, _ in rows if text and text not in query]
+        restating = sum(query.partition("\n")[0].strip() in text for text, query, _ in rows)
+        if not new or restating > len(new) / 2:
+            continue
+        # Chinese and Japanese have no spaces.
+        if (
+            median(len(re.findall(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+", t)) for t in new)
+            >= _PROSE_WORDS
+        ):
+            yield column, "holds text"
+        questions = {query for _, query, _ in rows}
+        if (
+            len(questions) * 2
+            <= len({(query, answers) for _, query, answers in rows})
+            <= len({(query, text) for text, query, _ in rows})
+        ):
+            yield column, "tells apart rows that have one question and different answers"
+
+
+def _unescaped(template: str) -> str:
+    r"""A shell passes `\n` as two characters. LaTeX's `\neq` and `\nu` stay."""
+    return re.sub(r"\\n(?!(?:eq?|u|ot|abla)\b)", "\n", template)
+
+
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and (value_of(item, "role") or value_of(item, "from")) is not None
+
+
+def _message(item: Record) -> Message:
+    role = str(value_of(item, "role") or value_of(item, "from")).lower()
+    content = value_of(item, "content") or value_of(item, "value") or ""
+    if isinstance(content, list) and all(
+        value_of(p, "type") in ("text", "input_text") for p in content
+    ):
+        content = "\n".join(str(value_of(part, "text")) for part in content)
+    if not isinstance(content, str) or is_filled(value_of(item, "tool_calls")):
+        raise PtsError(f"its {role} message holds more than text, such as an image or a tool call")
+    return Message(_ROLES.get(role, role), content)
