@@ -49,7 +49,8 @@ def answers_in(record: Record, column: str | None, delimiter: str | None) -> tup
 def notes_on(answers: Sequence[str]) -> Iterator[str]:
     for pattern, advice in _WORTH_A_LOOK.items():
         if found := [answer for answer in answers if re.fullmatch(pattern, answer)]:
-            yield f"{len(found)} gold answers, such as {found[0]!r}, are graded as they stand. {advice}"
+            count = f"{len(found)} gold answers, such as {found[0]!r},"
+            yield f"{count} are graded as they stand. {advice}"
 
 
 def _unformatted(cell: str, delimiter: str) -> str:

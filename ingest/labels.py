@@ -8,7 +8,11 @@ from itertools import product
 LABELS = [*string.ascii_uppercase, *map("".join, product(string.ascii_uppercase, repeat=2))]
 """As a spreadsheet names its columns: A to Z, and then AA to ZZ."""
 
-_LABEL = r"(?:\\(?:text|textbf|mathrm)\{ ?)?(?:\*\*)?[(\[]?([A-Z]{1,2}|[a-z])(?: ?\)|[\]:]|\.(?![A-Za-z]\.))(?:\\? ?\}|\*\*)?"
+_LABEL = (
+    r"(?:\\(?:text|textbf|mathrm)\{ ?)?(?:\*\*)?[(\[]?"
+    r"([A-Z]{1,2}|[a-z])"
+    r"(?: ?\)|[\]:]|\.(?![A-Za-z]\.))(?:\\? ?\}|\*\*)?"
+)
 _AT_A_LINES_START = re.compile(rf"^[ \t$*-]*(?:Option )?{_LABEL}", re.MULTILINE)
 _ANYWHERE = re.compile(rf"(?:(?<![\w.'(])|(?<=\\qquad)){_LABEL}")
 _MOST_RUNS = 20

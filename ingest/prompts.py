@@ -1,7 +1,7 @@
 """Puts a question together from its record's columns, and refuses to leave a part of it behind."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -28,7 +28,12 @@ _ASIDE = re.compile(
     r"|valid|revis|writer|author|canary|licen[cs]e|source|citation|\burl|\bid\b|uid|meta|info\b|tags?\b"
     r"|categor|topic|subject|domain|type|level|difficult|title|original|translat|tests?\b|reward"
 )
+# Chinese and Japanese have no spaces, and about two characters to a word.
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")
 _PROSE_WORDS = 6
+
+Asked = tuple[str, tuple[str, ...]]
+"""All the text that is sent for a question, and its answers."""
 
 
 class Message(NamedTuple):
@@ -63,15 +68,17 @@ def conversation_in(value: Any, key: str) -> Conversation:
 
 def joined(query: str, record: Record, columns: Sequence[str]) -> str:
     """Return the question with each of these columns that it does not hold already."""
-    before, after = [], []
+    before, after = list[str](), list[str]()
     for column in columns:
         text = text_of(value_of(record, column))
-        if text and not re.search(rf"(?<!\w){re.escape(text)}(?!\w)", query):
-            is_whole = re.search(rf"(?<!\w){re.escape(query.strip())}(?!\w)", text)
-            if is_whole and column_name(column) in AFTER_THE_QUESTION:
-                query = text
-            else:
-                (after if column_name(column) in AFTER_THE_QUESTION else before).append(text)
+        if not text or _holds(query, text):
+            continue
+        if column_name(column) not in AFTER_THE_QUESTION:
+            before.append(text)
+        elif _holds(text, query.strip()):
+            query = text
+        else:
+            after.append(text)
     return "\n\n".join([*before, query, *after])
 
 
@@ -93,57 +100,49 @@ def filled(template: str, record: Record, known: Mapping[str, str]) -> str:
 
 def text_of(value: Any) -> str:
     """Return a cell as text. The parts of a list or an object each get a line."""
-    if (
-        isinstance(value, dict)
-        and len({len(v) if isinstance(v, list) else None for v in value.values()} | {None}) == 2
-        and all(isinstance(v, list) for v in value.values())
-    ):
-        value = [
-            list(row) for row in zip(*value.values(), strict=True)
-        ]  # titles beside their texts
+    lists = list(value.values()) if isinstance(value, dict) else []
+    if lists and all(isinstance(own, list) and len(own) == len(lists[0]) for own in lists):
+        value = [list(row) for row in zip(*lists, strict=True)]  # titles beside their texts
     if isinstance(value, dict | list):
         parts = value.values() if isinstance(value, dict) else value
         return "\n".join(filter(None, map(text_of, parts)))
     return "".join(answers_of(value))
 
 
-def refuse_unsent(records: NamedRecords, asked: Sequence[Any], used: Collection[str]) -> None:
-    """Stop at a column that looks like part of the question. `asked` has each record's question."""
-    for column, reason in _unsent(records, asked, used):
-        raise PtsError(
-            f"the column {column!r} of {records.name} {reason}, and would not reach the model.\n"
-            f"Place it with --prompt-template '{{{column}}}\\n{{question}}', "
-            "or leave it out with --prompt-template '{question}'"
-        )
-
-
-def _unsent(
-    records: NamedRecords, asked: Sequence[Any], used: Collection[str]
-) -> Iterator[tuple[str, str]]:
-    """`asked` pairs each question's text with its answers."""
+def refuse_unsent(records: NamedRecords, asked: Sequence[Asked], used: Collection[str]) -> None:
+    """Stop at a column that looks like part of the question. `asked` has each record's."""
     taken = {column_name(column.partition(".")[0]) for column in used}
     for column in records.columns:
         name = column_name(column)
         if name in taken or _ASIDE.search(name.replace("_", " ")):
             continue
-        rows = [(text_of(v), *pair) for v, pair in zip(records.values(column), asked, strict=True)]
-        new = [text for text, query, _ in rows if text and text not in query]
-        restating = sum(query.partition("\n")[0].strip() in text for text, query, _ in rows)
-        if not new or restating > len(new) / 2:
-            continue
-        # Chinese and Japanese have no spaces.
-        if (
-            median(len(re.findall(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+", t)) for t in new)
-            >= _PROSE_WORDS
-        ):
-            yield column, "holds text"
-        questions = {query for _, query, _ in rows}
-        if (
-            len(questions) * 2
-            <= len({(query, answers) for _, query, answers in rows})
-            <= len({(query, text) for text, query, _ in rows})
-        ):
-            yield column, "tells apart rows that have one question and different answers"
+        if reason := _why_needed(list(map(text_of, records.values(column))), asked):
+            raise PtsError(
+                f"the column {column!r} of {records.name} {reason}, and would not reach the model."
+                f"\nPlace it with --prompt-template '{{{column}}}\\n{{question}}', "
+                "or leave it out with --prompt-template '{question}'"
+            )
+
+
+def _why_needed(cells: Sequence[str], asked: Sequence[Asked]) -> str | None:
+    rows = list(zip(cells, asked, strict=True))
+    new = [cell for cell, (text, _) in rows if cell and cell not in text]
+    restating = sum(text.partition("\n")[0].strip() in cell for cell, (text, _) in rows)
+    if not new or restating > len(new) / 2:
+        return None
+    if median(len(_WORD.findall(cell)) for cell in new) >= _PROSE_WORDS:
+        return "holds text"
+    texts, with_cell = {text for text, _ in asked}, {(cell, text) for cell, (text, _) in rows}
+    if 2 * len(texts) <= len(set(asked)) <= len(with_cell):
+        return "tells apart rows that have one question and different answers"
+    return None
+
+
+def _holds(text: str, part: str) -> bool:
+    """A short part must be whole words there, unlike the 5 of 15."""
+    return part in text and (
+        len(part) > 50 or bool(re.search(rf"(?<!\w){re.escape(part)}(?!\w)", text))
+    )
 
 
 def _unescaped(template: str) -> str:

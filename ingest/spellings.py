@@ -20,9 +20,11 @@ from pts.ingest.entries import column_name
 from pts.schema.values import without_nan
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:T\d\d:\d\d:\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?")
-_UNIX_TIME = re.compile(r"\d{9,13}(?:\.\d+)?|\d{16}|\d{19}")
+_UNIX_TIME = re.compile(r"\d{9,13}(?:\.\d+)?|(\d{16}|\d{19})")
 _MISSING = ("", "nan", "null", "none", "n/a", "na")
-_ADAPTERS = {kind: TypeAdapter(kind) for kind in (float, int, bool, datetime)}
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {
+    kind: TypeAdapter(kind) for kind in (float, int, bool, datetime)
+}
 
 
 def tidy(record: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
@@ -69,20 +71,18 @@ def as_timestamp(key: str, value: Any) -> str | None:
 def _moment(value: Any) -> date:
     if isinstance(value, date):
         return value
-    if _UNIX_TIME.fullmatch(str(value)):  # as pandas writes a time that has no zone
-        count = (
-            int(value) / 10 ** (len(str(value)) - 13)
-            if str(value)[15:].isdigit() and "." not in str(value)
-            else value
-        )
-        return _ADAPTERS[datetime].validate_python(count).replace(tzinfo=None)  # type: ignore[no-any-return]
+    if unix := _UNIX_TIME.fullmatch(str(value)):  # as pandas writes a time that has no zone
+        # pydantic tells seconds from milliseconds, but knows no smaller unit.
+        count = int(value) / 10 ** (len(unix[1]) - 13) if unix[1] else value
+        moment: datetime = _ADAPTERS[datetime].validate_python(count)
+        return moment.replace(tzinfo=None)
     with warnings.catch_warnings(action="error"):  # dateutil only warns of an unknown zone
         # Two defaults show up a missing day, month or year; two orders show up an ambiguous one.
         first: datetime = dates.parse(value, default=datetime(2000, 1, 1))
         is_year_first = bool(re.match(r"\s*\d{4}", value))
         if first != dates.parse(value, default=datetime(2004, 3, 3), dayfirst=not is_year_first):
             raise PtsError(
-                f"timestamp {brief(value)} can be read as more than one date; write it as YYYY-MM-DD"
+                f"timestamp {brief(value)} can be read as more than one date; write YYYY-MM-DD"
             )
     return first
 

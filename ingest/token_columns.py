@@ -1,7 +1,7 @@
 """Converts plain legacy pivotal tokens by the column, about five times as fast as one by one.
 
-It is only a shortcut: anything unusual in a batch sends all of it through `legacy.py`, which has the
-rules and the messages. A property test holds the two to the same rows.
+It is only a shortcut: anything unusual in a batch sends all of it through `legacy.py`, which has
+the rules and the messages. A property test holds the two to the same rows.
 """
 
 import io

@@ -12,9 +12,12 @@ from pts.runners.grading.canonical.text import tidy, undecorated
 from pts.runners.grading.canonical.words import POLARITY, words
 from pts.runners.grading.comparing import mentions, order_matters, same_value
 from pts.runners.grading.finding.choices import Choices
-from pts.runners.grading.finding.phrases import Phrases, Signs, WholeLines, YesOrNo
+from pts.runners.grading.finding.letters import Letters
+from pts.runners.grading.finding.phrases import AsItStands, Phrases, Signs
 from pts.runners.grading.finding.reading import answering_part, final_answer
+from pts.runners.grading.finding.sentence_values import Wanted
 from pts.runners.grading.finding.values import Values
+from pts.runners.grading.finding.yes_or_no import YesOrNo
 from pts.runners.grading.golds import gold_text, gold_values, is_mathematical
 from pts.runners.grading.types import Verdict
 
@@ -68,7 +71,7 @@ class ShortAnswerGrader:
         phrases = Phrases(
             query,
             lambda sentence: [span for gold in golds for span in mentions(gold, sentence, query)],
-            is_name=golds[0][:1].isupper(),
+            is_name=golds[0][:1].isupper() and not golds[0].isupper(),
         )
         said = final_answer(text, phrases)
         return Verdict(said is not None and phrases.is_gold(said), said)
@@ -80,7 +83,7 @@ class ExactGrader:
     name = "exact"
 
     def grade(self, question: Question, response: str) -> Verdict:
-        said = final_answer(answering_part(response), WholeLines())
+        said = final_answer(answering_part(response), AsItStands())
         golds = [words(gold_text(answer)) for answer in question.answers]
         return Verdict(said is not None and words(said) in golds, said)
 
@@ -93,15 +96,17 @@ def gold_labels(question: Question) -> frozenset[str]:
 
 @lru_cache(maxsize=256)
 def _values_like(gold: str, query: str) -> Values:
-    """Only the gold answer's shape guides the search, never its value."""
     parts = parts_of(gold)
     is_number = all(p.spellings and quantity(result_of(p.spellings[0])) for p in parts)
     is_equation = any("=" in p.spellings[0] and not p.name for p in parts if p.spellings)
-    return Values(query, max(1, len(parts)), is_number and not is_equation, bool(clock_times(gold)))
+    is_time = bool(clock_times(gold))
+    return Values(Wanted(query, max(1, len(parts)), is_number and not is_equation, is_time))
 
 
 @lru_cache(maxsize=256)
 def _choices(query: str, options: tuple[tuple[str, str], ...], wants_several: bool) -> Choices:
     texts = {label: undecorated(tidy(text)) for label, text in options}
     are_values = sum(map(is_mathematical, texts.values())) > len(texts) / 2
-    return Choices(query, texts, mentions, same_value if are_values else None, wants_several)
+    return Choices(
+        Letters(query, texts, wants_several), Values(Wanted(query)) if are_values else None
+    )

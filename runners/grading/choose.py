@@ -107,12 +107,17 @@ def _refuse_stray_golds(dataset: QuestionSet) -> None:
     """
     graded = [question for question in dataset.questions if question.answers]
     lettered = [q for q in graded if all(_LETTERS.fullmatch(gold_text(a)) for a in q.answers)]
+    lettered = [q for q in lettered if not _is_a_variable(q.answers[0], q.query)]
     indexed = [q for q in graded if q.options and all(re.fullmatch(r"\d", a) for a in q.answers)]
     for kind in (lettered, indexed):
         for question in kind if len(kind) > len(graded) / 2 else ():
             # Parts (a) and (b) of a problem are no options.
             if not gold_labels(question) and (kind is lettered or len(question.options) > 2):
                 raise _names_no_option(dataset, question)
+
+
+def _is_a_variable(gold: str, query: str) -> bool:
+    return gold.islower() and gold != "a" and gold in re.findall(r"[\w']+", query)
 
 
 def _names_no_option(dataset: QuestionSet, question: Question) -> PtsError:
@@ -133,6 +138,7 @@ def _why_ungradable(dataset: QuestionSet) -> str:
             "short ones with --answer-key, or a grader with --oracle module:function"
         )
     return (
-        f"{dataset.dataset_id} has no answers (its columns are {brief(dataset.source.columns, 200)})"
-        "; name their column with --answer-key (`pts run --granularity latent` needs none)"
+        f"{dataset.dataset_id} has no answers (its columns are "
+        f"{brief(dataset.source.columns, 200)}); name their column with --answer-key "
+        "(`pts run --granularity latent` needs none)"
     )

@@ -55,6 +55,17 @@ def same_quantity(gold: Quantity, given: Quantity, tolerance: Fraction = TOLERAN
     return any(abs(a - b) <= tolerance * min(Fraction(1), abs(a) * 10) for a, b in pairs)
 
 
+def restates(first: str, second: str) -> bool:
+    """Say whether a value says another again: rounded, as a percentage, or in another unit."""
+    a, b = quantity(result_of(first)), quantity(result_of(second))
+    if a is None or b is None:
+        is_rounding = (a or b) and re.search(r"\d\.\d", first if a else second)
+        return bool(is_rounding or clock_times(first) & clock_times(second))
+    is_fraction = [bool(re.search("/|frac", text)) for text in (first, second)]
+    is_a_decimal = a.value.denominator > 1 and is_fraction[0] != is_fraction[1]
+    return same_quantity(a, b, Fraction(1, 100) if is_a_decimal else TOLERANCE)
+
+
 def mentions(gold: str, sentence: str, query: str = "") -> list[tuple[int, int]]:
     """Return where a plain sentence names the gold phrase, whether or not it asserts it.
 
@@ -73,9 +84,10 @@ def mentions(gold: str, sentence: str, query: str = "") -> list[tuple[int, int]]
     if "who" in asked and _PERSON.fullmatch(gold):
         names = [word for word in wanted if word[1:] and word not in ("jr", "sr")]
         shorter += [names, names[-1:]]
-        said = [word for word in said if word.text[1:]]
+        initials = {word for word in wanted if not word[1:]}
+        said = [w for w in said if w.text in names or (w.text[1:] and w.text[0] not in initials)]
     for form in shorter:
-        if found := [run for run in _runs(form, said) if _stands_alone(run, sentence)]:
+        if found := [run for run in _runs(form, said) if _stands_alone(run, sentence, asked)]:
             return found
     items = [words(item) for item in re.split(r",? and |, ", gold)]
     runs = [next(_runs(item, said), None) for item in items if items[1:]]
@@ -128,9 +140,9 @@ def _runs(wanted: Sequence[str], said: Sequence[Word]) -> Iterator[tuple[int, in
     """Yield each run of the wanted words. Spaces and hyphens between letters make no difference."""
     joined = stem("".join(wanted))
     for start in range(len(said) if wanted else 0):
-        if start and said[start - 1].text in _MAKES_ANOTHER_NAME:
-            if said[start].start - said[start - 1].end == 1:
-                continue
+        is_adjacent = start and said[start].start - said[start - 1].end == 1
+        if is_adjacent and said[start - 1].text in _MAKES_ANOTHER_NAME:
+            continue
         text = ""
         for count, word in enumerate(said[start : start + len(wanted) + 2], start=1):
             text += word.text
@@ -139,9 +151,12 @@ def _runs(wanted: Sequence[str], said: Sequence[Word]) -> Iterator[tuple[int, in
                 break
 
 
-def _stands_alone(run: tuple[int, int], sentence: str) -> bool:
+def _stands_alone(run: tuple[int, int], sentence: str, asked: set[str]) -> bool:
     """Say whether a shortened name is not part of another, as Adams is of Samuel Adams."""
     before = re.search(r"(?:^|\s)([A-Z][\w']*)(?: [A-Z]\.)? $", sentence[: run[0]])
     after = re.match(r" ([A-Z]\w*)", sentence[run[1] :])
     known = FUNCTION_WORDS | _KINDS_OF_PLACE | _TITLES
-    return all(name is None or name[1].lower() in known for name in (before, after))
+    return all(
+        name is None or name[1].lower() in known or stem(name[1].lower()) in asked
+        for name in (before, after)
+    )

@@ -4,10 +4,12 @@ import re
 from functools import lru_cache
 
 from pts.runners.grading.canonical.formulas import parts_of, result_of
+from pts.runners.grading.canonical.number_words import in_one_unit
 from pts.runners.grading.canonical.numbers import FUNCTIONS, clock_times, measure_of, quantity
 from pts.runners.grading.canonical.text import tidy, undecorated
 from pts.runners.grading.canonical.words import FUNCTION_WORDS, words
 from pts.runners.grading.finding.reading import answering_part, final_answer
+from pts.runners.grading.finding.sentence_values import Wanted
 from pts.runners.grading.finding.statements import statements
 from pts.runners.grading.finding.values import Values
 
@@ -31,9 +33,9 @@ def gold_text(answer: str) -> str:
 @lru_cache(maxsize=4096)
 def gold_values(answer: str) -> tuple[str, ...]:
     """Return the value of a gold answer. `2,5` and `1 250` may each be one number or two."""
-    text = gold_text(answer)
+    text = in_one_unit(gold_text(answer))
     if not _is_value(text) and _WORD.search(text):
-        return (final_answer(answering_part(answer), Values()) or text,)
+        return (final_answer(answering_part(answer), Values(Wanted())) or text,)
     text = re.sub(r"^\(([^(),]*)\)$", r"\1", text).removesuffix(".")
     if re.fullmatch(r"-?\d+,\d{1,2}", text):
         return text, text.replace(",", ".")
@@ -49,7 +51,7 @@ def gold_values(answer: str) -> tuple[str, ...]:
 
 def is_mathematical(answer: str) -> bool:
     """Say whether a gold answer is numbers or a formula, or a solution that marks such."""
-    text = gold_text(answer)
+    text = in_one_unit(gold_text(answer))
     if _NAME_OR_DATE.fullmatch(text):
         return False
     is_formula = not _WORD.search(text) or re.search(r"\\[a-z]{2}", text)
@@ -72,7 +74,7 @@ def _is_value(text: str) -> bool:
     values = [result_of(part.spellings[0]) for part in parts_of(text) if part.spellings]
     units = [number.unit if (number := quantity(value)) else None for value in values]
     return bool(values) and all(
-        clock_times(value)
+        clock_times(value) or (values[1:] and re.fullmatch(r"\([-\d., ]+\)", value))
         if unit is None
         else measure_of(unit) or (len(unit.split()) <= 3 and not re.search(r"[A-Z][a-z]{2}", unit))
         for value, unit in zip(values, units, strict=True)

@@ -92,7 +92,9 @@ def _are_near(gold: list[Any], answer: list[Any]) -> bool:
     """
     import sympy
 
-    a, b = (side[0] if side else None for side in (gold, answer))
+    if not gold or not answer:
+        return True
+    a, b = gold[0], answer[0]
     if not all(isinstance(v, sympy.Expr) and v.is_number for v in (a, b)):
         return True
     if any(v.has(sympy.UnevaluatedExpr, sympy.oo, -sympy.oo) for v in (a, b)):  # a percentage

@@ -56,11 +56,8 @@ def test_an_import_inside_the_function_counts_too():
 
 
 def test_such_an_edit_starts_a_new_run(cli, sql, markov_flags):
-    write(
-        {
-            "mine.py": "import ending\ndef check(response, answer): return ending.of(response) == answer"
-        }
-    )
+    check = "def check(response, answer): return ending.of(response) == answer"
+    write({"mine.py": f"import ending\n{check}"})
     flags = ["sample", *markov_flags, "--oracle", "mine.py:check", "--skip-calibration"]
     for body in ("text.split()[-1]", "text.split()[-1]", "None"):
         write({"ending.py": f"def of(text): return {body}"})

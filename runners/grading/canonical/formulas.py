@@ -40,7 +40,7 @@ def parts_of(answer: str) -> list[Part]:
         piece = piece.strip().removeprefix("and ").removeprefix("or ").rstrip(". ")
         signed = [piece.replace(r"\pm", s) for s in "+-"] if piece.count(r"\pm") == 1 else [piece]
         parts += [_part(text) for text in signed if text]
-    return parts
+    return [_without_its_label(part) for part in parts] if parts[1:] else parts
 
 
 def result_of(formula: str) -> str:
@@ -76,6 +76,12 @@ def as_latex(text: str) -> str:
 
 def _unless_variables(unit: re.Match[str]) -> str:
     return unit[0] if re.fullmatch(r" [a-dxyz]{2,3}(?:\^.*)?", unit[0]) else ""
+
+
+def _without_its_label(part: Part) -> Part:
+    """Read the `radius 5` of `center (3, -2), radius 5`."""
+    label = rf"^(?!{FUNCTIONS})[a-z]{{3,}}:? (?=[-\d(\\$])"
+    return part._replace(spellings=tuple(re.sub(label, "", text) for text in part.spellings))
 
 
 def _part(text: str) -> Part:

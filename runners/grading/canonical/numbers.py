@@ -17,6 +17,7 @@ _MEASURES = {
     "volume": "ml milliliter 1/1000, l liter 1",
     "speed": "m/s 1, km/h km/hr kph kmph 5/18, mph 0.44704",
     "money": "cent ¢ 1/100, dollar usd 1",
+    "era": "bc bce -1, ad ce 1",
 }
 _UNITS = {
     name: (measure, Fraction(entry.split()[-1]))
@@ -24,30 +25,9 @@ _UNITS = {
     for entry in entries.split(", ")
     for name in entry.split()[:-1]
 }
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
-NUMBER_WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
-    word: 10 * n for n, word in enumerate(_TENS.split(), start=2)
-}
-ORDINALS = {word: n for n, word in enumerate(_ORDINALS.split(), start=1)}
-_PARTS = {"half": 2, "quarter": 4} | {word: n for word, n in ORDINALS.items() if n > 2}
-_ONE_WORD = rf"(?:{'|'.join(NUMBER_WORDS)})\b"
-_LARGE_WORD = rf"(?:hundred|{'|'.join(SCALES)})\b"
-_IN_WORDS = re.compile(
-    rf"""\b(?P<whole>(?:{_ONE_WORD}|a(?=[ ](?:{_LARGE_WORD}|half|quarter|third)))
-        (?:(?:[ -]|(?<=[dn]),?[ ](?:and[ ])?){_ONE_WORD}|[ ]{_LARGE_WORD})*)
-    (?:(?P<half>[ ]and[ ]a[ ]half)|[ -](?P<part>{"|".join(_PARTS)})s?\b)?""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_PRONOUN = re.compile(r"(?i)\b(?:the|this|that|each|which|no|any|right|correct|only the) $")
-
 _DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _QUANTITY = re.compile(
-    rf"""(?P<sign>[-+]?)[ ]?(?P<money>(?:US)?\$|[€£¥₹]|Rs\.?|USD|EUR|INR)?[ ]?(?P<late_sign>-?)
+    rf"""(?P<sign>[-+]?)[ ]?(?P<money>[A-Z]{{0,2}}\$|[€£¥₹]|Rs\.?|USD|EUR|INR)?[ ]?(?P<late_sign>-?)
     (?:(?P<whole>\d+)[ ]?(?=\\frac)|(?P<mixed>\d+)[ ](?=\d+/\d))?
     (?:\\frac[ ]?(?:\{{(?P<top>-?\d+)\}}|(?P<top1>\d))(?:\{{(?P<bottom>\d+)\}}|(?P<bottom1>\d))
       | (?P<digits>{_DIGITS})
@@ -116,52 +96,3 @@ def clock_times(text: str) -> set[int]:
     halves = [match[3].lower() == "p"] if match[3] else [False, True]
     hours = [hour % 12 + 12 * half for half in halves] if 0 < hour <= 12 else [hour]
     return {60 * hour + minutes for hour in hours}
-
-
-def in_digits(text: str) -> str:
-    """Spell English number words as digits, but for the "one" of "the one" and "one of"."""
-
-    def digits(match: re.Match[str]) -> str:
-        total = group = 0
-        for word in re.findall(r"[a-z]+", match["whole"].lower()):
-            if word in SCALES:
-                total, group = total + (group or 1) * SCALES[word], 0
-            else:
-                group = (
-                    (group or 1) * 100 if word == "hundred" else group + NUMBER_WORDS.get(word, 0)
-                )
-        number = 1 if match["whole"].lower() == "a" else total + group
-        is_pronoun = match[0].lower() == "one" and (
-            _PRONOUN.search(text, 0, match.start())
-            or re.match(r" (?:of|another|can|could|might|way)\b", text[match.end() :])
-        )
-        part = f"/{_PARTS[match['part'].lower()]}" if match["part"] else ""
-        return match[0] if is_pronoun else f"{number}{'.5' if match['half'] else part}"
-
-    return _IN_WORDS.sub(digits, text)
-
-
-def in_one_unit(text: str) -> str:
-    """Respell `1 hour and 30 minutes` as `90 minutes`."""
-
-    def total(match: re.Match[str]) -> str:
-        large, small = measure_of(match[2]), measure_of(match[4])
-        if not (large and small and large[0] == small[0] and large[1] > small[1] * int(match[3])):
-            return match[0]
-        return f"{int(match[1]) * large[1] / small[1] + int(match[3])} {match[4]}"
-
-    return re.sub(r"(?<![\d.])(\d{1,9}) ([a-z]+)(?: and)? (\d{1,9}) ([a-z]+)", total, text)
-
-
-def in_english_style(text: str, *, is_list: bool, groups_by_dots: bool) -> str:
-    """Respell `4 800`, `3,5` and `1.250,50`. Where a list is expected, those are two numbers."""
-    dotted = r"(?<![\d.,])[1-9]\d{0,2}(?:\.\d{3})" + ("+" if groups_by_dots else r"+(?=,\d)")
-    text = re.sub(dotted + r"(?!\d)", lambda number: number[0].replace(".", ""), text)
-    if is_list:
-        return text
-    text = re.sub(
-        r"(?<![\d.,/^])\d{1,3}(?: \d{3})+(?![\d/])", lambda n: n[0].replace(" ", ""), text
-    )
-    return re.sub(
-        r"(?<![\d.,(\[{])(?<![(\[{]-)(\d+),(\d{1,2}|\d{4,})(?![,.]?\d|[)\]])", r"\1.\2", text
-    )

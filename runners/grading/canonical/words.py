@@ -5,14 +5,14 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from pts.runners.grading.canonical.numbers import NUMBER_WORDS, ORDINALS
+from pts.runners.grading.canonical.number_words import CARDINALS, ORDINALS
 from pts.runners.grading.canonical.text import tidy, undecorated
 
 _FUNCTION_WORDS = (
     "a an the of to in on at by for with from as and or but if so is are was were be been being am "
-    "do does did has have had will would can could should it its this that these those there he she "
-    "they we you i his her their what which who whom whose when where why how many much up than "
-    "not no following"
+    "do does did has have had will would can could should it its this that these those there he "
+    "she they we you i his her their what which who whom whose when where why how many much up "
+    "than not no following"
 )
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 POLARITY = {
@@ -21,8 +21,11 @@ POLARITY = {
 }
 
 _ARTICLES = ("a", "an", "the")
-_SPELT_OUT = {"mt": "mount", "st": "saint", "&": "and", "ii": "2", "iii": "3"} | {
-    word: str(value) for word, value in (NUMBER_WORDS | ORDINALS).items()
+_ROMAN = "ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi"
+_SPELT_OUT = {
+    **{"mt": "mount", "st": "saint", "&": "and"},
+    **{word: str(value) for word, value in (CARDINALS | ORDINALS).items()},
+    **{word: str(value) for value, word in enumerate(_ROMAN.split(), start=2) if word[1:]},
 }
 # Chinese and Japanese have no spaces, so each character is a word.
 _WORD = re.compile(
@@ -50,7 +53,8 @@ _DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?\b"
 _DATES = (
     rf"\b(?P<month>{_MONTH}) (?:the )?{_DAY}(?:,? (?P<year>\d{{4}})\b)?",
     rf"\b{_DAY}\.? (?:of )?(?P<month>{_MONTH})(?!\w)(?:,? (?P<year>\d{{4}})\b)?",
-    r"\b(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)\b",
+    r"\b(?P<year>\d{4})[-/](?P<month>\d\d)[-/](?P<day>\d\d)\b",
+    r"\b(?P<day>\d{1,2})\.(?P<month>\d{1,2})\.(?P<year>\d{4})\b",
     r"\b(?P<month>\d{1,2})/(?P<day>\d{1,2})/(?P<year>\d{4})\b",
 )
 
@@ -63,7 +67,9 @@ class Word(NamedTuple):
 
 def plain(text: str) -> str:
     """Undecorate tidy text, and spell each date as `4 July 1776` and each time as `3:00 pm`."""
-    text = undecorated(text)
+    text = re.sub(
+        rf"(?<=[a-z]) the (?=(?:{'|'.join(map(str.title, ORDINALS))})\b)", " ", undecorated(text)
+    )
     for pattern in _DATES if re.search(r"\d", text) else ():
         text = re.sub(pattern, _date, text)
     return re.sub(
@@ -98,9 +104,10 @@ def stem(word: str) -> str:
 
 
 def topic_of(text: str) -> list[str]:
-    """Return the starts of the words that carry meaning, in which most of their forms agree."""
+    """Return the consonants of the words that carry meaning, in which "sank" and "sinks" agree."""
     own = (word for word in words(text) if word not in FUNCTION_WORDS)
-    return [stem(re.sub(r"(?<=\w{3})(?:(?<!e)ed|ing)$", "", word))[:5] for word in own]
+    stems = (stem(re.sub(r"(?<=\w{3})(?:(?<!e)ed|ing)$", "", word)) for word in own)
+    return [re.sub(r"(?<=.)[aeiou]", "", word)[:4] for word in stems]
 
 
 def _folded(word: str) -> str:
