@@ -107,6 +107,8 @@ def _values_like(gold: str, query: str) -> Values:
 def _choices(query: str, options: tuple[tuple[str, str], ...], wants_several: bool) -> Choices:
     texts = {label: undecorated(tidy(text)) for label, text in options}
     are_values = sum(map(is_mathematical, texts.values())) > len(texts) / 2
+    # The options' own numbers are not among those that the question gives.
+    stem = query[: query.rfind(options[0][1])] if options else query
     return Choices(
-        Letters(query, texts, wants_several), Values(Wanted(query)) if are_values else None
+        Letters(query, texts, wants_several), Values(Wanted(stem)) if are_values else None
     )

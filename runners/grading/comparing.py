@@ -21,6 +21,7 @@ _IN_ORDER = re.compile(
 )
 _MAKES_ANOTHER_NAME = {"new", "north", "south", "east", "west", "northern", "southern", "non"}
 _PERSON = re.compile(r"(?:[A-Z][\w.'-]* (?:[a-z]{2,3} )?){1,3}[A-Z][a-z]\w+(?:,? [JS]r\.?)?")
+_PLACES = set(map(stem, ["where", "city", "town", "country", "state", "capital", "island"]))
 _TITLES = {"sir", "president", "dr", "king", "queen", "general", "jr", "sr"}
 _KINDS_OF_PLACE = {"mount", "lake", "river", "ocean"}
 
@@ -81,13 +82,15 @@ def mentions(gold: str, sentence: str, query: str = "") -> list[tuple[int, int]]
     asked = {stem(word) for word in words(query)} | _KINDS_OF_PLACE if query else set()
     core = [word for word in wanted if stem(word) not in asked and word not in FUNCTION_WORDS]
     shorter = [core] if core and " ".join(core) in " ".join(wanted) else []
-    if "who" in asked and _PERSON.fullmatch(gold):
+    if asked and asked.isdisjoint(_PLACES) and _PERSON.fullmatch(gold):
         names = [word for word in wanted if word[1:] and word not in ("jr", "sr")]
         shorter += [names, names[-1:]]
         initials = {word for word in wanted if not word[1:]}
         said = [w for w in said if w.text in names or (w.text[1:] and w.text[0] not in initials)]
     for form in shorter:
-        if found := [run for run in _runs(form, said) if _stands_alone(run, sentence, asked)]:
+        if found := [
+            run for run in _runs(form, said) if _stands_alone(run, sentence, asked | {wanted[0][0]})
+        ]:
             return found
     items = [words(item) for item in re.split(r",? and |, ", gold)]
     runs = [next(_runs(item, said), None) for item in items if items[1:]]
@@ -153,7 +156,7 @@ def _runs(wanted: Sequence[str], said: Sequence[Word]) -> Iterator[tuple[int, in
 
 def _stands_alone(run: tuple[int, int], sentence: str, asked: set[str]) -> bool:
     """Say whether a shortened name is not part of another, as Adams is of Samuel Adams."""
-    before = re.search(r"(?:^|\s)([A-Z][\w']*)(?: [A-Z]\.)? $", sentence[: run[0]])
+    before = re.search(r"(?:^|\s)([A-Z][\w']*)\.?(?: ?[A-Z]\.)* $", sentence[: run[0]])
     after = re.match(r" ([A-Z]\w*)", sentence[run[1] :])
     known = FUNCTION_WORDS | _KINDS_OF_PLACE | _TITLES
     return all(

@@ -10,7 +10,10 @@ _SMALL = (
     "fifteen sixteen seventeen eighteen nineteen"
 )
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth "
+    "fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+)
 CARDINALS = {word: n for n, word in enumerate(_SMALL.split())} | {
     word: 10 * n for n, word in enumerate(_TENS.split(), start=2)
 }
@@ -41,6 +44,8 @@ _IDIOMS = (
         "0",
     ),
     (r"(?<=\d) per ?cent\b", "%"),
+    (r"(?:\b12(?::00)? |(?<=at )|(?<=is )|^)[nN]oon\b(?=\W*$)", "12:00 pm"),
+    (r"(?:\b12(?::00)? |(?<=at )|(?<=is )|^)[mM]idnight\b(?=\W*$)", "12:00 am"),
     (r"(?<=\d) : (?=\d)", ":"),
     (r"\b(AD|A\.D\.) (\d+)", r"\2 AD"),
     (r"(?<=\d) ?B\.C\.(?:E\.)?", " BC"),

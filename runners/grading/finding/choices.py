@@ -77,6 +77,8 @@ class Choices:
             is_direct = stance.echo(letters.query, sentences[0]) >= 0.5 and not walks_through
             return self._by_text(sentences[0]) if is_direct else None
         marked = self._marked(items) if walks_through else None
+        if walks_through and letters.wants_several and not any(map(_MARKED_WRONG.search, headed)):
+            marked = marked or self._listed(headed)
         alone = (
             letters.opening(headed[0], is_stated=False) if headed and not walks_through else None
         )
@@ -139,7 +141,7 @@ class Choices:
     def _listed(self, lines: Sequence[str]) -> str | None:
         """Return the options of lines that each give one, unless they give them all."""
         labels = [self.letters.heading(line) or self._spelt_as(line) or "" for line in lines]
-        is_pick = all(labels) and len(labels) < len(self.letters.options)
+        is_pick = labels and all(labels) and len(labels) < len(self.letters.options)
         return self.letters.joined(labels) if is_pick else None
 
     def _spelt_as(self, text: str) -> str | None:

@@ -19,6 +19,7 @@ _FILLER = re.compile(
 _OVERRULES = re.compile(r"(?i)(?:but )?(?:actually|wait)\b")
 _TURNS = re.compile(r"(?i)(?:but|however)\b")
 _DIRECT = re.compile(r"(?i)(?:it|that|this|they|he|she)(?:'s| is| was| would be| are| were)\b")
+_CLAUSE_END = re.compile(r", (?:and|while) |; ")
 _LONGEST_STATED = 6
 _LONGEST_BARE = 4
 
@@ -91,9 +92,23 @@ class Phrases:
         if self._stresses_another(sentence):
             return text
         for span, is_asserted in zip(spans, stances, strict=True):
-            if is_asserted and not self._is_repeated(text, span):
+            if (
+                is_asserted
+                and not self._is_repeated(text, span)
+                and not self._is_outdone(text, span)
+            ):
                 return text[slice(*span)]
         return UNCLEAR if spans or GIVES_UP.search(text) else text
+
+    def _is_outdone(self, text: str, span: Span) -> bool:
+        """Say whether another clause takes up more of the question, and has a name of its own."""
+        own = _CLAUSE_END.split(text[: span[0]])[-1] + _CLAUSE_END.split(text[span[0] :])[0]
+        asked = set(words(stance.ask_of(self.query))) | FUNCTION_WORDS
+        return self.is_name and any(
+            stance.echo(self.query, clause) > stance.echo(self.query, own)
+            and any(clause[w.start].isupper() and w.text not in asked for w in words_in(clause)[1:])
+            for clause in _CLAUSE_END.split(text)
+        )
 
     def _stresses_another(self, sentence: str) -> bool:
         """Say whether its bold words are a name, and neither the gold one nor the question's."""

@@ -32,10 +32,12 @@ _BESIDE_THE_POINT = re.compile(
     r"""(?ix)^\W*(?:(?:let(?:'s|[ ]me|[ ]us)|to|we[ ]can|you[ ]can|quick|as[ ]a|sanity)[ ])*
         (?:double-?[ ]?)?(?:check|verif|confirm|note\b|fun[ ]fact|by[ ]the[ ]way|for[ ]comparison
           |for[ ]reference|incidentally|p\.s|source:|confidence|indeed,|sure\W*$|great[ ]question)
-    | \b(?:let[ ]me[ ]know|hope[ ](?:this|that)|feel[ ]free|anything[ ]else|would[ ]you[ ]like)\b
+    | \b(?:let[ ]me[ ]know|hope[ ](?:this|that)|feel[ ]free|anything[ ]else|would[ ]you[ ]like
+        |if[ ]you[ ](?:tell|provide|share|clarify))\b
     | ^(?=.*\b(?:would|'d)\b)(?=.*\b(?:instead|otherwise|without|had|were(?![ ]to))\b)
     | =.*(?:[✓✔]|\b(?:checks[ ]out|matches[ ]the[ ](?:given|problem)|as[ ](?:required|given)))
-    | ^\s*\(.*[a-z]{3}.*\)\W*$ | \?\W*$"""
+    | ^(?:we(?:[ ]are|'re)[ ](?:told|given)|the[ ]problem[ ](?:says|states))(?!.*(?:=|\bso\b))
+    | ^\s*\((?=[^)]*[a-z]{3}).*\)\W*$ | \?\W*$"""
 )
 _CHECKING_SECTION = re.compile(
     r"(?ims)(?<=[\n.!]\s)[#* ]*(?:(?:let's|let me|to|quick|sanity) )*(?:double.?)?"

@@ -12,6 +12,7 @@ from pts.runners.grading.canonical.text import tidy
 from pts.runners.grading.finding.prose import GIVES_UP, Prose, prose_of
 from pts.runners.grading.finding.stance import CONCLUDES, MAYBE, OTHERS_THINK, emphasised
 from pts.runners.grading.finding.statements import Statement, statements
+from pts.runners.prose import split_sentences
 from pts.runners.thinking import reply_of
 
 UNCLEAR = ""
@@ -31,7 +32,8 @@ _TAKES_BACK = re.compile(
         [ ](?:wrong|incorrect|not[ ](?:quite[ ])?(?:right|correct)|an?[ ](?:mistake|slip|error))
       | (?:that|this)[ ](?:can't|cannot|isn't|doesn't[ ](?:seem|look))(?:[ ]be)?[ ](?:right|correct)
       | I[ ](?:made[ ]an?[ ](?:\w+[ ])?(?:mistake|error)|mis(?:read|calculated|counted|sed|spoke)
-          |forgot|overlooked|was[ ]wrong|meant?\b|take[ ]that[ ]back|mixed)
+          |forgot|overlooked|was[ ]wrong|meant?\b|take[ ]that[ ]back|(?:was[ ])?(?:mix|confus)\w+)
+      | my[ ](?:\w+[ ]){1,2}(?:was|is)[ ](?:wrong|incorrect)
       | my[ ](?:mistake|apologies|bad) | oops | scratch[ ]that | correction(?=\W*:)
       | on[ ](?:second[ ]thought|reflection) | let[ ]me[ ](?:redo|correct|fix|start[ ]over)
       | (?:wait|actually|hmm+|sorry)\W{1,4}no\b | no\W{1,4}(?:wait|sorry|actually))
@@ -80,7 +82,15 @@ def answering_part(response: str) -> str:
 def final_answer(text: str, reader: Reader) -> str | None:
     """Read the `answering_part` of a response."""
     marked = statements(text)
-    marked = [statement for statement in marked if not statement.is_supposed] or marked
+    firm = [statement for statement in marked if not statement.is_supposed]
+    # A what-if is the answer only of a reply that reaches no other.
+    for statement in marked[-1:] if not firm else ():
+        if "would" in text[statement.start : statement.end]:
+            own = text[statement.start : statement.end].strip()
+            others = [sentence for sentence in split_sentences(text) if own not in sentence]
+            if answer := reader.implied(prose_of("\n".join(others))):
+                return answer
+    marked = firm or marked
     while marked:
         statement = marked.pop()
         answer = reader.stated(statement, marked, text) if statement.text else UNCLEAR

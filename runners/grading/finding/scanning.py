@@ -44,6 +44,7 @@ def values_in(sentence: str) -> list[Mention]:
         for formula in _FORMULA.finditer(sentence)
     ]
     masked = _FORMULA.sub(lambda formula: "\n" * len(formula[0]), sentence)
+    masked = re.sub(r"(?<== )\*\*|(?<==)\*\*", "  ", masked)  # a result in bold ends its sum
     masked = _NOT_MATH.sub(lambda found: found["math"] or "\n" * len(found[0]), masked)
     bare = [m for s in re.finditer(r"[^\n]+", masked) for m in _in_stretch(s[0], s.start())]
     return sorted([*delimited, *bare])

@@ -24,7 +24,7 @@ _BEFORE_A_DIRECT_ANSWER = re.compile(
 _AS_A_RESULT = re.compile(
     rf"""(?ix)(?:\b(?:is|are|was|were|be|'s|has|have|had|equals?|equal[ ]to|gives?|gets?|got|makes?
         | made|leaves?|left[ ]with|costs?|takes?|took|needs?|earns?|pays?|paid|spends?|spent|saves?
-        | remains?|total(?:[ ]of|s)?
+        | remains?|total(?:[ ]of|s)?|an?[ ](?:\w+[ ]){{1,2}}of
         | (?:simplif|com|amount|round|bring)\w*[ ](?:\w+[ ]){{0,2}}to) | :)
     (?:[ ](?:us|you|him|her))?(?:\W|{_NEARLY}|a[ ]total[ ]of)*$"""
 )
@@ -47,7 +47,7 @@ _OR = re.compile(
 )
 _AND = re.compile(r"(?i)\W*(?:,|;|\b(?:and|und|et|y)\b|和)\W*")
 _IN_OTHER_WORDS = re.compile(
-    rf"(?i)(?: ?[^\W\d]+){{0,2}}\W*(?:\(|≈|which is|i\.e)(?:\W|or|{_NEARLY})*"
+    rf"(?i)(?: ?[^\W\d]+){{0,2}}\W*(?:\(|≈|which is|i\.e)(?:\W|or|an?|{_NEARLY})*"
 )
 _OR_ELSE = re.compile(rf"(?i) (?:to|-) |.*(?:though|but)\b.*{stance.MAYBE}\W*")
 _MOST_VALUES = 60
@@ -137,10 +137,13 @@ class SentenceValues:
         is_predicate = bool(_AS_A_RESULT.search(before)) or is_named
         is_circumstance = _AS_A_CIRCUMSTANCE.search(before) and not _AS_A_RESULT.search(before)
         is_tuple = mention.text.startswith("(") and quantity(mention.text) is None
+        is_bold = any(
+            result_of(mention.text) in undecorated(bold) for bold in stance.emphasised(text)
+        )
         nouns = re.match(r"\W{0,3}(?: \w+){0,2}", after)
         clause = _CLAUSE_END.split(before)[-1] + _CLAUSE_END.split(after)[0]
         cues = (
-            (5, any(mention.text in undecorated(bold) for bold in stance.emphasised(text))),
+            (5, is_bold),
             (3, is_computed),
             (2, is_predicate and not is_computed),
             (2, stance.CONCLUDES.search(text, 4, mention.start) or _SUMS_UP.search(before)),
@@ -152,7 +155,7 @@ class SentenceValues:
             (-3, _AS_A_DAY.match(after)),
             (-3, wanted.is_given(mention.text) and not is_computed),
             (-3, _AS_AN_OPERAND.match(after)),
-            (-5, stance.in_aside(text, mention.start) and not is_tuple),
+            (-5, stance.in_aside(text, mention.start) and not is_tuple and not is_bold),
         )
         return sum(weight for weight, holds in cues if holds) + 4 * stance.echo(
             wanted.query, clause
@@ -206,7 +209,7 @@ class SentenceValues:
         return re.sub(r"\b[a-z] (?:is|equals)\b", "", self._text[left.end : right.start])
 
     def _with_unit(self, mention: Mention) -> str:
-        unit = re.match(r"\** ?([a-zA-Z/]+)(?![\w^]| per\b)", self._text[mention.end :])
+        unit = re.match(r"\** ?([a-zA-Z/¢]+)(?![\w^]| per\b)", self._text[mention.end :])
         has_unit = unit and measure_of(unit[1]) and quantity(result_of(mention.text))
         return f"{mention.text} {unit[1]}" if unit and has_unit else mention.text
 

@@ -69,9 +69,10 @@ _OVERRULED_AFTER = re.compile(
 )
 # "Vermeer, a contemporary of", "the Ravens beat the" and "Equatorial" each name another answer.
 _DESCRIBES_ANOTHER = re.compile(
-    r"""(?x)(?P<name>[A-Z][\w'-]+),[ ](?:an?|the|his|her|one[ ]of|ein\w*|un\w?|l[ea]|el)[ ][^,]*
+    r"""(?x)(?P<name>[A-Z][\w'-]+),[ ](?:an?|the|his|her|one[ ]of|ein\w*|un\w?|l[ea]|el)
+        [ ](?:(?!\b(?:is|was|are|were)\b)[^,])*
         [ ](?:of|to|with|by|before|after|behind|von|de|di)[ ](?:the[ ])?$
-    | [ ](?P<verb>beat|defeated|outscored|overtook|preceded)[ ](?:the[ ])?$"""
+    | [ ](?P<verb>beat|defeated|outscored|overtook|preceded|(?:came|happened)[ ]before)[ ](?:the[ ])?$"""
 )
 _LONGER_PLACE = re.compile(r"(?<=[a-z] )(?!Mount|Lake|River)(?P<name>[A-Z][a-z]+) $")
 _ASKS_FOR_A_PLACE = re.compile(r"(?i)\bwhere\b|\b(?:city|town|country|state|capital|located)\b")
@@ -85,8 +86,11 @@ _OR_AFTER = re.compile(
 )
 _QUESTION_LABEL = re.compile(r"^Q(?:uestion)?: ?")
 _LISTED_OR_A_LABEL = re.compile(r"[-*] |\(?\w[).:](?: |$)(?<!Q: )|\w+:$")
-# The kind of answer, which a reply seldom repeats: "in what year", "in dollars".
-_KIND_ASKED_FOR = re.compile(r"(?i)\bwhat (?:year|day|date|time)\b|,? in (?:\S+|simplest form)\?$")
+# What a reply seldom repeats: "in what year", "in dollars", a formula, a command.
+_SELDOM_REPEATED = re.compile(
+    r"(?i)\bwhat (?:year|day|date|time)\b|,? in (?:\S+|simplest form)\?$|\$[^$ ][^$]*[^$ ]\$(?!\d)"
+    r"|^(?:find|calculate|compute|evaluate|determine|solve|simplify|give|name)\b"
+)
 _REACH = 200
 
 
@@ -94,7 +98,10 @@ def asserts(sentence: str, span: Span, query: str) -> bool | None:
     """Say whether a plain sentence gives the phrase there as its answer; None if it hedges."""
     start, end = span
     before, after = sentence[max(0, start - _REACH) : start], sentence[end : end + _REACH]
-    is_reason = _GIVES_A_REASON.search(before) and not re.search(r"(?i)\bwhy\b|reason|cause", query)
+    opens_on_why = re.match(r"(?:Because|Since)\b[^,]*$", before) and ", " in after
+    is_reason = (_GIVES_A_REASON.search(before) or opens_on_why) and not re.search(
+        r"(?i)\bwhy\b|reason|cause", query
+    )
     other = (_LONGER_PLACE if _ASKS_FOR_A_PLACE.search(query) else _DESCRIBES_ANOTHER).search(
         before
     )
@@ -104,7 +111,7 @@ def asserts(sentence: str, span: Span, query: str) -> bool | None:
         or _SET_ASIDE.search(before)
         or _OVERRULED_AFTER.match(after)
         or is_reason
-        or (other and other[other.lastindex or 0] not in query)
+        or (other and other[other.lastindex or 0] not in ask_of(query))
     ):
         return False
     is_hedged = _OR_BEFORE.search(before) or _OR_AFTER.match(after)
@@ -155,8 +162,8 @@ def ask_of(query: str) -> str:
 
 @lru_cache(maxsize=256)
 def _topic_asked(query: str) -> frozenset[str]:
-    ask = ask_of(query)
-    return frozenset(topic_of(_KIND_ASKED_FOR.sub("", ask)) or topic_of(ask))
+    topic = topic_of(_SELDOM_REPEATED.sub("", ask_of(query)))
+    return frozenset(word for word in topic if not word[0].isdecimal())
 
 
 @lru_cache(maxsize=64)

@@ -104,7 +104,9 @@ def _marked(marker: re.Match[str], text: str) -> Statement | None:
     # Only at the start of a line does "1." or "B." open an item, and not end a sentence.
     padding = "" if is_below else "is: "
     sentence = first_sentence(padding + rest).removeprefix(padding).partition("\n")[0]
-    is_conditional = "would" in lead[-6:] + marker[0] and _SUPPOSED.search(sentence)
+    is_conditional = "would" in lead[-6:] + marker[0] and (
+        _SUPPOSED.search(sentence) or " only " in f" {sentence}"
+    )
     is_supposed = _is_supposed(lead) or bool(is_conditional)
     if marker["after"]:  # as in "B is the correct answer"
         subject = re.sub(r" (?:must|would|should|will)$", "", _NEW_CLAUSE.split(lead)[-1].strip())

@@ -43,7 +43,9 @@ class _Claim(NamedTuple):
 
     @property
     def sounds_final(self) -> bool:
-        return bool(stance.CONCLUDES.search(self.sentence)) or self.echo >= 0.75
+        before = self.sentence[: self.sentence.rfind(self.value.partition(" ")[0])]
+        is_in_all = re.search(r"\b(?:in total|altogether)\b", self.sentence)
+        return bool(stance.CONCLUDES.search(before) or is_in_all) or self.echo >= 0.75
 
 
 @dataclass(frozen=True)
@@ -82,16 +84,13 @@ class Values:
     def _answering(self, claims: Sequence[_Claim], opening: _Claim | None) -> _Claim:
         """It is the last, unless that only explains an earlier one, or remarks on it."""
         last = claims[-1]
-        concludes = stance.CONCLUDES.match(last.sentence) or (last.sounds_final and last.is_a_step)
-        if opening and opening.is_bare and not (concludes and last.echo >= opening.echo):
-            is_answered_again = last.echo >= 0.75 and not opening.is_bold
-            return last if is_answered_again and not self.wanted.is_given(last.value) else opening
-        is_outranked = opening and opening.is_bold and opening.echo > last.echo and not last.is_bold
-        if last.sounds_final and not is_outranked:
+        if opening and self._stands(opening, last):
+            return opening
+        if last.sounds_final or last.is_bold:
             return last
         for claim in reversed(claims[:-1]):
             is_concluded = stance.CONCLUDES.search(claim.sentence)
-            answers = claim.echo >= _ANSWERS and claim.echo > last.echo
+            answers = claim.echo >= _ANSWERS and claim.echo > last.echo and "=" not in claim.value
             answers &= bool(is_concluded) or not self.wanted.is_given(claim.value)
             is_stressed = claim.is_bold and not last.is_bold
             if (is_stressed and claim is claims[0]) or (
@@ -100,19 +99,34 @@ class Values:
                 return claim
         return opening if opening and not last.is_a_step and last.echo <= opening.echo else last
 
+    def _stands(self, opening: _Claim, last: _Claim) -> bool:
+        """Say whether an answer that heads a reply, bare or in bold, is not given anew."""
+        if opening.is_bare:
+            concludes = stance.CONCLUDES.match(last.sentence) or (
+                last.sounds_final and last.is_a_step
+            )
+            is_restated = last.echo >= 0.75 and not self.wanted.is_given(last.value)
+            is_replaced = (concludes or last.is_bold) and last.echo >= opening.echo
+            return not (is_replaced or (is_restated and not opening.is_bold))
+        return opening.is_bold and opening.echo > last.echo and not last.is_bold
+
     def _claims(self, sentences: Sequence[str]) -> list[_Claim]:
         query = self.wanted.query
         own = [s for s in sentences if len(s.split()) < 4 or s.rstrip(".") not in query]
         found = [(sentence, self._main(sentence)) for sentence in own]
         claims = [_Claim(s, v, stance.echo(query, s)) for s, v in found if v is not None]
-        # After digits, a number word is mostly a pronoun or a count of steps.
-        while claims[1:] and not re.search(r"\d", claims[-1].sentence):
-            if claims[-1].sounds_final or claims[-1].echo >= _ANSWERS:
-                break
-            if not any(re.search(r"\d", claim.sentence) for claim in claims):
-                break
+        while claims[1:] and self._is_an_afterthought(claims):
             claims.pop()
         return claims
+
+    def _is_an_afterthought(self, claims: Sequence[_Claim]) -> bool:
+        """Say whether the last is a what-if, or has only a number word where others have digits."""
+        last, has_digits = claims[-1], [bool(re.search(r"\d", c.sentence)) for c in claims]
+        if " would " in last.sentence and "would" not in self.wanted.query:
+            is_answered = claims[-2].echo >= max(_ANSWERS, last.echo) or claims[-2].is_bold
+            return is_answered and not last.is_a_step and not stance.CONCLUDES.match(last.sentence)
+        is_final = last.sounds_final or last.echo >= _ANSWERS
+        return not has_digits[-1] and any(has_digits) and not is_final
 
     def _is_outright(self, claim: _Claim) -> bool:
         is_direct = claim.echo >= _ANSWERS or re.match(r"It(?:'s| is| was)\b", claim.sentence)

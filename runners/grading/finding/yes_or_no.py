@@ -43,11 +43,14 @@ class YesOrNo:
             return UNCLEAR
         found = []
         for sentence in reversed(prose.sentences[1:]):
-            if stance.CONCLUDES.search(sentence) or len(sentence.split()) <= 2 or "**" in sentence:
+            is_outright = sentence == last and (len(sentence.split()) <= 2 or prose.is_revision)
+            if is_outright or stance.CONCLUDES.search(sentence) or "**" in sentence:
                 found.append(_said(sentence))
             if stance.CONCLUDES.match(sentence):
                 found.append(self._restated(sentence))
-        found += [_said(first), _said(last), self._restated(last), self._restated(first)]
+        found += [_said(first), _said(last)]
+        found += [_said(s) for s in reversed(prose.sentences) if len(s.split()) <= 2]
+        found += [self._restated(last), self._restated(first)]
         return next((said for said in found if said is not None), None)
 
     def _restated(self, sentence: str) -> str | None:
