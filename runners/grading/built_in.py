@@ -99,8 +99,8 @@ def _values_like(gold: str, query: str) -> Values:
     parts = parts_of(gold)
     is_number = all(p.spellings and quantity(result_of(p.spellings[0])) for p in parts)
     is_equation = any("=" in p.spellings[0] and not p.name for p in parts if p.spellings)
-    is_time = bool(clock_times(gold))
-    return Values(Wanted(query, max(1, len(parts)), is_number and not is_equation, is_time))
+    has_colon = ":" in gold or bool(clock_times(gold))
+    return Values(Wanted(query, max(1, len(parts)), is_number and not is_equation, has_colon))
 
 
 @lru_cache(maxsize=256)

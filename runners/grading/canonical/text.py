@@ -49,8 +49,8 @@ _BRACKET = re.compile(r"[(\[{]|[)\]}]")
 
 
 def tidy(text: str) -> str:
-    """Respell signs and LaTeX's spacing, and drop GSM8K's calculator notes."""
-    text = re.sub(r"<<[^<>=\n]*=[^<>\n]*>>", "", text.replace("\r\n", "\n"))
+    """Respell signs and LaTeX's spacing, and drop GSM8K's calculator notes and what is struck."""
+    text = re.sub(r"<<[^<>=\n]*=[^<>\n]*>>|~~[^~\n]+~~", "", text.replace("\r\n", "\n"))
     if not text.isascii():
         for pattern, replacement in _BEFORE_NFKC:
             text = re.sub(pattern, replacement, text)

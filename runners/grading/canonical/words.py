@@ -12,7 +12,7 @@ _FUNCTION_WORDS = (
     "a an the of to in on at by for with from as and or but if so is are was were be been being am "
     "do does did has have had will would can could should it its this that these those there he "
     "she they we you i his her their what which who whom whose when where why how many much up "
-    "than not no following"
+    "than not no following other another any some"
 )
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 POLARITY = {

@@ -132,7 +132,8 @@ class Choices:
             return listed
         if self.values:
             return self._by_value(final_answer("\n".join(sentences), self.values))
-        ends = [*sentences[-1:], *sentences[:1]]
+        concluding = [s for s in sentences[-3:] if stance.CONCLUDES.match(s)]
+        ends = [*(concluding or sentences)[-1:], *sentences[:1]]
         closes = ends and stance.CONCLUDES.search(ends[0])
         if ends and not closes and stance.echo(query, ends[1]) >= stance.echo(query, ends[0]):
             ends.reverse()

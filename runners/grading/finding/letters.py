@@ -29,7 +29,8 @@ _PICKS = re.compile(
 )
 _APPROVES = re.compile(
     r"(?i)\W*(?:(?:is|are|seems|looks|must be) )?(?:\w+ly |both |all |therefore )?(?:the )?"
-    r"(?:only |most )?(?:correct|right|best|true|accurate|appropriate|fits|remains|it\W*$)(?!\w)"
+    r"(?:only |most )?(?:correct|right|best|true|accurate|appropriate|likely"
+    r"|fits|remains|it\W*$)(?!\w)"
 )
 _APPROVES_LATER = re.compile(
     r"(?i)\b(?:(?:it|this|that|which)(?: is|'s| must be)|making it|and is) (?:therefore )?"

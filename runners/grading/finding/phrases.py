@@ -59,7 +59,8 @@ class Phrases:
         sentences = [s for s in sentences if s not in doubted] or sentences
         offers = [s for s in sentences if self._offers(s)]
         if final := [s for s in offers if s != sentences[0] and self._is_final(s)]:
-            return self._claim(final[-1])
+            later = offers[offers.index(final[-1]) :]
+            return self._claim(max(later, key=lambda sentence: stance.echo(self.query, sentence)))
         if prose.is_cut and sentences[0] not in offers:
             return None
         return self._most_direct(offers or [last], sentences, prose.is_revision)

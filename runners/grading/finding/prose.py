@@ -13,7 +13,8 @@ GIVES_UP = re.compile(
     | (?:can[ ]?not|can't|impossible[ ]to|unable[ ]to)(?:[ ]be)?
         [ ](?:determin|decid|tell|say|answer|know|choos)
     | (?:not[ ]enough|insufficient)[ ]info | (?:don't|do[ ]not)[ ]know | undetermined
-    | it[ ]depends | not[ ]sure\W*$)"""
+    | unanswerable | (?:no|n't[ ]a)[ ](?:definit|single|clear)\w*[ ]answer
+    | it[ ](?:\w+[ ])?depends | not[ ]sure\W*$)"""
 )
 _ENDS = re.compile(rf"(?:[.!?。{CLOSE}]\W*|\*\*|^\W*\w*\W*)$(?<!\.\.\.)")
 _BREAKS_OFF = re.compile(
@@ -31,10 +32,12 @@ _PLANS = re.compile(
 _BESIDE_THE_POINT = re.compile(
     r"""(?ix)^\W*(?:(?:let(?:'s|[ ]me|[ ]us)|to|we[ ]can|you[ ]can|quick|as[ ]a|sanity)[ ])*
         (?:double-?[ ]?)?(?:check|verif|confirm|note\b|fun[ ]fact|by[ ]the[ ]way|for[ ]comparison
-          |for[ ]reference|incidentally|p\.s|source:|confidence|indeed,|sure\W*$|great[ ]question)
+          |for[ ](?:reference|the[ ]record)|another[ ]way
+          |incidentally|p\.s|source:|confidence|indeed,|sure\W*$|great[ ]question)
     | \b(?:let[ ]me[ ]know|hope[ ](?:this|that)|feel[ ]free|anything[ ]else|would[ ]you[ ]like
         |if[ ]you[ ](?:tell|provide|share|clarify))\b
     | ^(?=.*\b(?:would|'d)\b)(?=.*\b(?:instead|otherwise|without|had|were(?![ ]to))\b)
+    | \bwould[ ]have[ ](?:been|gone|\w+ed|\w+en)\b(?!.*=)
     | =.*(?:[✓✔]|\b(?:checks[ ]out|matches[ ]the[ ](?:given|problem)|as[ ](?:required|given)))
     | ^(?:we(?:[ ]are|'re)[ ](?:told|given)|the[ ]problem[ ](?:says|states))(?!.*(?:=|\bso\b))
     | ^\s*\((?=[^)]*[a-z]{3}).*\)\W*$ | \?\W*$"""

@@ -62,7 +62,8 @@ class Wanted:
     """How many parts the answer has."""
     is_number: bool = True
     """Whether they are plain numbers, so that a formula without a digit cannot be one."""
-    is_time: bool = False
+    has_colon: bool = False
+    """Whether it is a time or a ratio."""
 
     def respelt(self, text: str) -> str:
         return respelt(text, self.query, is_list=self.count > 1 or not self.is_number)
@@ -116,8 +117,8 @@ class SentenceValues:
 
     def _may_answer(self, mention: Mention) -> bool:
         text, wanted = self._text, self._wanted
-        if wanted.is_time and ":" in text:
-            fits = re.search(r"(?i)\d(?::\d\d| ?[ap]\.?m)", mention.text)
+        if wanted.has_colon and re.search(r"\d:\d", text):
+            fits = re.search(r"(?i)\d(?::\d| ?[ap]\.?m)", mention.text)
         elif wanted.is_number:
             fits = re.search(r"\d|\bpi\b", mention.text)
         else:
@@ -137,9 +138,8 @@ class SentenceValues:
         is_predicate = bool(_AS_A_RESULT.search(before)) or is_named
         is_circumstance = _AS_A_CIRCUMSTANCE.search(before) and not _AS_A_RESULT.search(before)
         is_tuple = mention.text.startswith("(") and quantity(mention.text) is None
-        is_bold = any(
-            result_of(mention.text) in undecorated(bold) for bold in stance.emphasised(text)
-        )
+        own = re.compile(rf"(?<![\d.,]){re.escape(result_of(mention.text))}(?![.,]?\d)")
+        is_bold = any(own.search(undecorated(bold)) for bold in stance.emphasised(text))
         nouns = re.match(r"\W{0,3}(?: \w+){0,2}", after)
         clause = _CLAUSE_END.split(before)[-1] + _CLAUSE_END.split(after)[0]
         cues = (
@@ -151,7 +151,7 @@ class SentenceValues:
             (3 if wanted.is_difference else -3, re.match(rf"\W* (\w+ )?{_COMPARES} than", after)),
             (-2, is_circumstance and not is_computed),
             (-3, _AS_THE_WHOLE.search(before) and not is_computed),
-            (-3, self._breaks_down(mention) and not is_computed),
+            (-6, self._breaks_down(mention) and not is_computed),
             (-3, _AS_A_DAY.match(after)),
             (-3, wanted.is_given(mention.text) and not is_computed),
             (-3, _AS_AN_OPERAND.match(after)),
@@ -164,7 +164,9 @@ class SentenceValues:
     def _breaks_down(self, mention: Mention) -> bool:
         """Say whether it is a part of a total before it, as in "390 in all: 84 on Friday"."""
         colon = self._text.rfind(": ", 0, mention.start)
-        totals = [m for m in self._found if m.end <= colon and not self._wanted.is_given(m.text)]
+        is_answer = stance.echo(self._wanted.query, self._text[: max(colon, 0)]) >= 0.75
+        before = [m for m in self._found if m.end <= colon]
+        totals = [m for m in before if is_answer or not self._wanted.is_given(m.text)]
         return bool(totals) and sum(m.start > colon for m in self._found) > 1
 
     def _answer_at(self, chosen: Mention) -> str:

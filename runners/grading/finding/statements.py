@@ -23,7 +23,7 @@ _MARKER = re.compile(
         (?:is|are|remains|becomes|(?:would|should|must|will|has[ ]to|(?:seems|appears)[ ]to)[ ]be)\b
         (?![ ](?:correct|right|wrong|reasonable|consistent|based|verified|simple|straightforward)\b)
         (?:,?[ ](?:as[ ]follows|therefore|thus|then)(?=[:,]))?
-    | \b(?:change|revise|correct|update)[ ]my[ ]answer[ ]to\b
+    | \b(?:chang|revis|correct|updat|switch)\w*[ ]my[ ]answer[ ]to\b
     # With a colon it must open its clause, unlike "to check the answer:".
     | (?P<heading>(?:^|(?<=[.!?,;{{][ ])|(?<=[{{>。])|\b(?=final[ ]))[^\w\n]{{0,8}}
         (?:(?:the|my|our|so|final|correct|corrected|revised|short|exact)[ _]){{0,3}}

@@ -86,14 +86,15 @@ class Values:
         last = claims[-1]
         if opening and self._stands(opening, last):
             return opening
-        if last.sounds_final or last.is_bold:
+        repeats_a_result = any(c.is_a_step and c.value == last.value for c in claims[-2:-1])
+        if last.sounds_final or last.is_bold or repeats_a_result:
             return last
         for claim in reversed(claims[:-1]):
             is_concluded = stance.CONCLUDES.search(claim.sentence)
             answers = claim.echo >= _ANSWERS and claim.echo > last.echo and "=" not in claim.value
             answers &= bool(is_concluded) or not self.wanted.is_given(claim.value)
-            is_stressed = claim.is_bold and not last.is_bold
-            if (is_stressed and claim is claims[0]) or (
+            is_stressed = claim.is_bold and not last.is_bold and not self.wanted.is_given(claim.value)
+            if (is_stressed and (claim is claims[0] or answers)) or (
                 (is_stressed or answers) and not last.is_a_step
             ):
                 return claim
@@ -123,7 +124,7 @@ class Values:
         """Say whether the last is a what-if, or has only a number word where others have digits."""
         last, has_digits = claims[-1], [bool(re.search(r"\d", c.sentence)) for c in claims]
         if " would " in last.sentence and "would" not in self.wanted.query:
-            is_answered = claims[-2].echo >= max(_ANSWERS, last.echo) or claims[-2].is_bold
+            is_answered = claims[-2].echo >= (last.echo or _ANSWERS) or claims[-2].is_bold
             return is_answered and not last.is_a_step and not stance.CONCLUDES.match(last.sentence)
         is_final = last.sounds_final or last.echo >= _ANSWERS
         return not has_digits[-1] and any(has_digits) and not is_final

@@ -21,7 +21,7 @@ _CONCEDED = re.compile(r"(?i)(?:\bis|'s) true that\b(?=.*\bbut\b)|(?<=while it i
 _EVALUATED = re.compile(r"(?:=|\b(?:is|to|gives|get)) ?((?:True|False)\W*(?:because.*)?)$")
 # Inside a sentence "no" is mostly a determiner, as in "there is no doubt".
 _DETERMINES = re.compile(r" (?!(?:because|since|as|it|he|she|they)\b)\w")
-_CLAUSE_END = re.compile(r"(?i), (?:but|yet|and|since|as|so) |; | because |^(?:however|so),? ")
+_CLAUSE_END = re.compile(r"(?i), (?:but|yet|and|since|as|so) |[;:] | because |^(?:however|so),? ")
 _OPEN = re.compile(rf"(?i)\b(?:whether|if|might|may|{stance.MAYBE})\b")
 _STRESS = frozenset(topic_of("indeed actually really certainly definitely therefore thus cannot"))
 
@@ -77,7 +77,7 @@ def _said(sentence: str) -> str | None:
         if re.match(rf"(?i){idiom}(?! ?\w)", text):
             return meaning
     text = next(reversed(_EVALUATED.findall(text)), text)
-    if _HEDGE.search(text):
+    if _HEDGE.search(text) or re.search(rf"(?i)\b{stance.MAYBE} {_EITHER} if\b", text):
         return UNCLEAR
     for word in words_in(text):
         is_yes, is_denied = POLARITY.get(word.text), stance.is_denied(text, word.start)
