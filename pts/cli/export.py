@@ -30,7 +30,7 @@ from pts.cli.options import (
     option,
     parse_layers,
 )
-from pts.cli.terminal import note, warn_of_unfinished
+from pts.cli.terminal import note, say, warn_of_unfinished
 from pts.errors import PtsError
 from pts.text import count_of, printable
 
@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from pts.schema.events import CausalReasoningEvent
     from pts.store.warehouse import Warehouse
 
-PrivateOption = Annotated[bool, option("Keep the hub repository private.", "--private")]
+PrivateOption = Annotated[
+    bool, option("Keep the hub repository private. [default: as its owner has set]", "--private")
+]
 
 
 def export(
@@ -149,6 +151,8 @@ def push(
 ) -> None:
     """Upload a file to a Hugging Face dataset repository, with a dataset card.
 
+    A README that someone wrote or edited is kept.
+
     \b
     Example:
       pts push --input-path pairs.jsonl --hf-repo-id me/my-pairs --private
@@ -162,7 +166,7 @@ def push(
         model=model,
         example_prompt=example_prompt,
     )
-    print(hub.push(input_path, upload))
+    print(hub.push(input_path, upload, say))
 
 
 def _events_of(

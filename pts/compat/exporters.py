@@ -11,6 +11,7 @@ from pts.exports.export import describe_left_out, export_events
 from pts.exports.settings import Export
 from pts.ingest.questions import Question
 from pts.runners.grading.types import Grader
+from pts.runners.observer import Observer
 from pts.store.warehouse import PathLike
 
 _LOG = logging.getLogger("pts")
@@ -20,6 +21,11 @@ _RENAMED = {
     "balance_positive_negative": "balance",
     "dataset_name": "dataset",
 }
+
+
+class _LogsWarnings(Observer):
+    def warn(self, message: str) -> None:
+        _LOG.warning("%s", message)
 
 
 class EventExporter:
@@ -57,7 +63,7 @@ class EventExporter:
         oracle = None if isinstance(options.get("oracle"), str) else options.pop("oracle", None)
         searcher = self.searcher
         job = Export.from_options(Path(output_path), format=form, **options)
-        job.warehouse = warehouse_of(self.storage)
+        job.warehouse, job.observer = warehouse_of(self.storage), _LogsWarnings()
         if searcher is not None:
             oracle = searcher.oracle if oracle is None and "dataset" not in options else oracle
             job.model = searcher._language_model if "model" not in options else None

@@ -60,7 +60,8 @@ def export_events(events: Events, job: Export) -> int:
     if repo_id := job.settings.hf_repo_id:
         from pts.exports.hub import Upload, push
 
-        job.url = push(job.path, Upload(repo_id=repo_id, private=job.settings.private))
+        upload = Upload(repo_id=repo_id, private=job.settings.private)
+        job.url = push(job.path, upload, job.observer.warn)
     return count
 
 

@@ -1,137 +1,93 @@
 """Uploads an exported file to a Hugging Face dataset repository, with a card."""
 
-import glob
-import json
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from huggingface_hub import CommitOperationAdd, DatasetCardData, HfApi
-from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub import CommitOperationAdd, HfApi, get_session
+from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from pts.errors import PtsError, first_line
-from pts.ingest.sources import is_local_file, read_source
-from pts.text import fenced
-from pts.version import VERSION
+from pts.exports.cards import dataset_card, is_unedited_card
 
-_EFFECT = "`prob_delta` is the estimated chance of a right answer with the text, minus without it."
-# The first kind whose keys a record has, with its title and what a reader must know.
-_KINDS = {
-    ("chosen", "rejected"): (
-        "Preference pairs",
-        "Each row is a prompt and two tokens that could follow it. `chosen` is meant to lead to a "
-        "right answer more often than `rejected`; where `metadata.counterpart_verified` is true, "
-        "both rates were measured.",
-    ),
-    ("steering_vector",): (
-        "Steering vectors",
-        "Each row is the output of block `steering_layer` just before a token or sentence that "
-        "changed the chance of a right answer. `reasoning_pattern` is a keyword heuristic.",
-    ),
-    ("event_type",): (
-        "Causal reasoning events",
-        f"Each row is a pivotal token, a thought anchor or a latent metatoken. {_EFFECT} A latent "
-        "event's `score` is a lens readout and not an effect: never rank the kinds together.",
-    ),
-    ("pivot_token",): ("Pivotal tokens", f"Each row is one token in its context. {_EFFECT}"),
-    ("sentence", "sentence_id"): ("Thought anchors", f"Each row is one sentence. {_EFFECT}"),
-}
+_README = "README.md"
+_NO_ACCESS = "the hub refused access; log in with `hf auth login`, with a token that can write"
+_CAUSES = {401: _NO_ACCESS, 403: _NO_ACCESS, 412: "it changed meanwhile; push again"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Upload:
     repo_id: str
     private: bool = False
+    """Otherwise a new repository gets its owner's default, which may be private too."""
     with_card: bool = True
     model: str | None = None
     example_prompt: str | None = None
 
 
-def push(path: Path, upload: Upload) -> str:
+def push(path: Path, upload: Upload, warn: Callable[[str], None]) -> str:
     """Upload `path` under its own name, in one commit with its card. Return the dataset's URL."""
-    card = dataset_card(path, upload)
-    operations = [CommitOperationAdd(path.name, path)]
-    if upload.with_card:
-        operations.append(CommitOperationAdd("README.md", card.encode("utf-8", "backslashreplace")))
-    api = HfApi()
+    if path.name == _README:
+        raise PtsError(f"{path} would take the place of the repository's README; rename it")
+    card = dataset_card(
+        path, upload.repo_id, model=upload.model, example_prompt=upload.example_prompt
+    )
+    api, operations = HfApi(), [CommitOperationAdd(path.name, path)]
     try:
-        repo_id = _create(api, upload)
+        repo_id, is_new = _create(api, upload)
+        readme, seen = _readme(api, repo_id) if upload.with_card and not is_new else (None, None)
+        keeps_readme = readme is not None and not is_unedited_card(readme)
+        if upload.with_card and not keeps_readme:
+            operations.append(CommitOperationAdd(_README, card))
         api.create_commit(
-            repo_id, operations, commit_message=f"Add {path.name}", repo_type="dataset"
+            repo_id,
+            operations,
+            commit_message=f"Add {path.name}",
+            repo_type="dataset",
+            # The hub then refuses the commit if someone has edited the README since we read it.
+            parent_commit=None if keeps_readme else seen,
         )
     except PtsError:
         raise
     except Exception as error:  # the hub client and its HTTP library each have their own types
-        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
-        cause = (
-            "the hub refused access; log in with `hf auth login`, with a token that can write"
-            if status in (401, 403)
-            else first_line(error)
-        )
+        status = error.response.status_code if isinstance(error, HfHubHTTPError) else 0
+        cause = _CAUSES.get(status) or first_line(error)
         raise PtsError(f"cannot push to {upload.repo_id}: {cause}") from error
+    if keeps_readme:
+        warn(
+            f"Kept the {_README} of {repo_id}, which may be someone's own work. Check that it "
+            f"covers {path.name}, or delete it there and push again for a new card."
+        )
     return f"{api.endpoint}/datasets/{repo_id}"
 
 
-def dataset_card(path: Path, upload: Upload) -> str:
-    keys, rows, models = _survey(path)
-    title, explanation = _KINDS[keys]
-    names = [upload.model] if upload.model else [name for name, _ in models.most_common(10)]
-    metadata = DatasetCardData(
-        pretty_name=title,
-        tags=["pts", "interpretability", title.lower().replace(" ", "-")],
-        configs=[
-            {
-                "config_name": "default",
-                "data_files": [{"split": "train", "path": glob.escape(path.name)}],
-            }
-        ],
-    )
-    loading = (
-        f"from datasets import load_dataset\n\nrows = load_dataset({json.dumps(upload.repo_id)})"
-    )
-    parts = [
-        f"---\n{metadata.to_yaml()}\n---",
-        f"# {title}",
-        f"{rows:,} rows, uploaded with pts-warehouse {VERSION}. {explanation}",
-        fenced(loading, "python"),
-    ]
-    if names:
-        parts += ["## Model", "The rows hold for this model alone:", fenced("\n".join(names))]
-    if upload.example_prompt:
-        parts += ["## Example prompt", fenced(upload.example_prompt)]
-    return "\n\n".join(parts) + "\n"
-
-
-def _survey(path: Path) -> tuple[tuple[str, ...], int, Counter[str]]:
-    """Return the file's kind, rows and models. A damaged file is not fit to publish."""
-    if not path.is_file() or not is_local_file(str(path)):
-        raise PtsError(f"there is no file {path}; write one with `pts export`")
-    kind, rows, models = None, 0, Counter[str]()
-    for entry in read_source(str(path)):
-        record: Any = entry.value
-        if not isinstance(record, dict):
-            raise PtsError(f"{path}, line {entry.line}: {entry.problem or 'it is not an object'}")
-        kind = kind or next((keys for keys in _KINDS if record.keys() >= set(keys)), None)
-        if kind is None:
-            raise PtsError(f"{path} holds no events, pairs or vectors: it has {list(record)[:8]}")
-        rows += 1
-        if isinstance(record.get("model_id"), str):
-            models[record["model_id"]] += 1
-    if kind is None:
-        raise PtsError(f"{path} is empty")
-    return kind, rows, models
-
-
-def _create(api: HfApi, upload: Upload) -> str:
-    """Create the repository if need be. Creating one that exists does not make it private."""
-    options: dict[str, Any] = {"repo_type": "dataset", "private": upload.private}
+def _create(api: HfApi, upload: Upload) -> tuple[str, bool]:
+    """Return the repository's id, and whether it is new. One that exists keeps its visibility."""
+    # False would ask for a public repository, whatever its organisation's default.
+    private = upload.private or None
     try:
-        return api.create_repo(upload.repo_id, exist_ok=not upload.private, **options).repo_id
+        return api.create_repo(upload.repo_id, repo_type="dataset", private=private).repo_id, True
     except HfHubHTTPError as error:
-        if not upload.private or error.response.status_code not in (403, 409):
+        # A token that cannot create repositories may still write to this one.
+        if error.response.status_code not in (401, 402, 403, 409):
             raise
-    repo_id = api.create_repo(upload.repo_id, exist_ok=True, **options).repo_id
-    if not api.dataset_info(repo_id).private:
-        raise PtsError(f"{repo_id} exists and is public; make it private there, or drop --private")
-    return repo_id
+    found = api.create_repo(upload.repo_id, repo_type="dataset", private=private, exist_ok=True)
+    if private and not api.dataset_info(found.repo_id).private:
+        raise PtsError(
+            f"{found.repo_id} exists and is public; make it private there, or drop --private"
+        )
+    return found.repo_id, False
+
+
+def _readme(api: HfApi, repo_id: str) -> tuple[bytes | None, str | None]:
+    """Return the repository's README, if it has one, and the commit at which that was so."""
+    url = f"{api.endpoint}/datasets/{repo_id}/resolve/main/{_README}"
+    # Not hf_hub_download, which falls back on a cached copy if the hub does not answer.
+    response = get_session().get(url, headers=build_hf_headers(), follow_redirects=True, timeout=60)
+    commit = (*response.history, response)[0].headers.get("X-Repo-Commit")
+    try:
+        hf_raise_for_status(response)
+    except RemoteEntryNotFoundError:
+        return None, commit
+    return response.content, commit

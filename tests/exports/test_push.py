@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -8,14 +9,28 @@ import datasets
 import pytest
 from huggingface_hub import DatasetCard, constants
 
+import pts
 from tests.samples import legacy_token, write_jsonl
+
+
+def head_of(server):
+    return hashlib.sha1(repr(server.files).encode()).hexdigest()
 
 
 class Hub(BaseHTTPRequestHandler):
     """The calls that huggingface_hub makes to create a dataset and commit small files to it."""
 
     def do_GET(self):
-        self.reply(200, {"id": "me/data", "private": self.server.private})
+        server = self.server
+        if "/resolve/" not in self.path:
+            return self.reply(200, {"id": "me/data", "private": server.private})
+        content = server.files.get(self.path.rpartition("/")[2])
+        self.send_response(server.read_status or (404 if content is None else 200))
+        self.send_header("X-Repo-Commit", head_of(server))
+        if content is None:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        self.end_headers()
+        self.wfile.write(content or b"")
 
     def do_POST(self):
         body, server = self.rfile.read(int(self.headers["Content-Length"])), self.server
@@ -25,15 +40,17 @@ class Hub(BaseHTTPRequestHandler):
         elif self.path == "/api/repos/create":
             exists, request = server.private is not None, json.loads(body)
             if not exists:
-                server.private = bool(
-                    request.get("private") or request.get("visibility") == "private"
-                )
+                server.private = request.get("visibility", server.default) == "private"
             self.reply(409 if exists else 200, {"url": url})
         elif self.path == "/api/datasets/me/data/preupload/main":
+            server.files |= server.written_meanwhile
             mode = {"uploadMode": "regular", "shouldIgnore": False}
             self.reply(200, {"files": [file | mode for file in json.loads(body)["files"]]})
         elif self.path == "/api/datasets/me/data/commit/main":
-            for line in map(json.loads, body.splitlines()):
+            header, *lines = map(json.loads, body.splitlines())
+            if header["value"].get("parentCommit") not in (None, head_of(server)):
+                return self.reply(412, {"error": "A commit has happened since"})
+            for line in lines:
                 if line["key"] == "file":
                     server.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
             self.reply(200, {"commitUrl": f"{url}/commit/{'a' * 40}", "commitOid": "a" * 40})
@@ -54,6 +71,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), Hub)
     server.files, server.private, server.status = {}, None, 200
+    server.default, server.read_status, server.written_meanwhile = "public", None, {}
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("HF_TOKEN", "test")
@@ -98,6 +116,63 @@ def test_private_data_never_goes_to_a_public_repository(cli, hub):
     hub.private = False
     assert "exists and is public" in cli(*PUSH, "--private").error
     assert hub.files == {}
+
+
+@pytest.fixture(params=["push", "export", "python"])
+def upload(request, cli, caplog):
+    """Upload tokens.jsonl in each way that there is, and return what was said."""
+
+    def run():
+        if request.param == "python":
+            exporter = pts.EventExporter(pts.EventStorage("tokens.jsonl"))
+            hub = {"hf_push": True, "hf_repo_id": "me/data", "private": False}
+            exporter.export_pivotal_tokens("out/tokens.jsonl", **hub)
+            return caplog.text
+        export = ["export", *PUSH[1:], "--hf-push", "--format", "pivotal_tokens"]
+        result = (
+            cli(*PUSH) if request.param == "push" else cli(*export, "--output", "o/tokens.jsonl")
+        )
+        assert result.code == 0, result.err
+        return result.err
+
+    return run
+
+
+@pytest.mark.parametrize("default", ["private", "public"])
+def test_a_new_repository_gets_its_owners_default_visibility(hub, upload, default):
+    hub.default = default
+    upload()
+    assert hub.private == (default == "private")
+
+
+def test_only_an_unedited_card_is_replaced(hub, upload):
+    hub.private = False
+    upload()
+    write_jsonl("tokens.jsonl", [legacy_token(label) for label in "abc"])
+    assert "Kept" not in upload()
+    card = hub.files["README.md"]
+    assert b"3 rows" in card
+    licensed = card.replace(b"---\n", b"---\nlicense: mit\n", 1)
+    for own in (b"# Mine\n", b"\xff", card + b"Cite us.\n", licensed):
+        hub.files = {"README.md": own}
+        assert "Kept the README.md" in upload()
+        assert (hub.files["README.md"], hub.files["tokens.jsonl"].count(b"\n")) == (own, 3)
+
+
+@pytest.mark.parametrize("has_card", [False, True])
+def test_a_readme_written_during_the_push_survives(cli, hub, has_card):
+    cli(*PUSH, *[] if has_card else ["--no-readme"])
+    hub.written_meanwhile = {"README.md": b"# Mine\n"}
+    assert "push again" in cli(*PUSH).error
+    assert hub.files["README.md"] == b"# Mine\n"
+
+
+def test_a_readme_that_cannot_be_read_is_not_taken_for_absent(cli, hub):
+    hub.private, hub.files, hub.read_status = True, {"README.md": b"# Mine\n"}, 403
+    assert "cannot push" in cli(*PUSH).error
+    Path("tokens.jsonl").rename("README.md")
+    assert "rename it" in cli("push", "--input-path", "README.md", *PUSH[3:]).error
+    assert hub.files == {"README.md": b"# Mine\n"}
 
 
 def test_failures_name_their_cause(cli, hub):

@@ -1,0 +1,103 @@
+"""The dataset card for an exported file, and whether a README is still such a card."""
+
+import glob
+import hashlib
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import DatasetCardData
+
+from pts.errors import PtsError
+from pts.ingest.sources import is_local_file, read_source
+from pts.text import fenced
+from pts.version import VERSION
+
+_EFFECT = "`prob_delta` is the estimated chance of a right answer with the text, minus without it."
+# The first kind whose keys a record has, with its title and what a reader must know.
+_KINDS = {
+    ("chosen", "rejected"): (
+        "Preference pairs",
+        "Each row is a prompt and two tokens that could follow it. `chosen` is meant to lead to a "
+        "right answer more often than `rejected`; where `metadata.counterpart_verified` is true, "
+        "a test on fresh rollouts confirmed that, with a false-positive rate of at most 5%.",
+    ),
+    ("steering_vector",): (
+        "Steering vectors",
+        "Each row is the output of block `steering_layer` just before a token or sentence that "
+        "changed the chance of a right answer. `reasoning_pattern` is a keyword heuristic.",
+    ),
+    ("event_type",): (
+        "Causal reasoning events",
+        f"Each row is a pivotal token, a thought anchor or a latent metatoken. {_EFFECT} A latent "
+        "event's `score` is a lens readout and not an effect: never rank the kinds together.",
+    ),
+    ("pivot_token",): ("Pivotal tokens", f"Each row is one token in its context. {_EFFECT}"),
+    ("sentence", "sentence_id"): ("Thought anchors", f"Each row is one sentence. {_EFFECT}"),
+}
+_SEAL = "<!-- `pts push` replaces this card only while it is unedited. sha256:{} -->\n"
+_SOURCES = {"model_id": "Model", "grader": "Grader"}
+
+
+def dataset_card(
+    path: Path, repo_id: str, *, model: str | None, example_prompt: str | None
+) -> bytes:
+    keys, rows, sources = _survey(path)
+    title, explanation = _KINDS[keys]
+    if model:
+        sources["model_id"] = Counter([model])
+    metadata = DatasetCardData(
+        pretty_name=title,
+        tags=["pts", "interpretability", title.lower().replace(" ", "-")],
+        configs=[
+            {
+                "config_name": "default",
+                "data_files": [{"split": "train", "path": glob.escape(path.name)}],
+            }
+        ],
+    )
+    loading = f"from datasets import load_dataset\n\nrows = load_dataset({json.dumps(repo_id)})"
+    parts = [
+        f"---\n{metadata.to_yaml()}\n---",
+        f"# {title}",
+        f"{rows:,} rows, uploaded with pts-warehouse {VERSION}. {explanation}",
+        fenced(loading, "python"),
+    ]
+    for key, heading in _SOURCES.items():
+        if names := [name for name, _ in sources[key].most_common(10)]:
+            scope = f"Each row holds for its own {heading.lower()} alone:"
+            parts += [f"## {heading}", scope, fenced("\n".join(names))]
+    if example_prompt:
+        parts += ["## Example prompt", fenced(example_prompt)]
+    return _sealed("".join(f"{part}\n\n" for part in parts).encode("utf-8", "backslashreplace"))
+
+
+def is_unedited_card(readme: bytes) -> bool:
+    return readme == _sealed(readme[: readme.rfind(b"<!--")])
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + _SEAL.format(hashlib.sha256(body).hexdigest()).encode()
+
+
+def _survey(path: Path) -> tuple[tuple[str, ...], int, dict[str, Counter[str]]]:
+    """Return the file's kind, rows, models and graders. A damaged file is not fit to publish."""
+    if not path.is_file() or not is_local_file(str(path)):
+        raise PtsError(f"there is no file {path}; write one with `pts export`")
+    kind, rows, sources = None, 0, {key: Counter[str]() for key in _SOURCES}
+    for entry in read_source(str(path)):
+        record: Any = entry.value
+        if not isinstance(record, dict):
+            raise PtsError(f"{path}, line {entry.line}: {entry.problem or 'it is not an object'}")
+        kind = kind or next((keys for keys in _KINDS if record.keys() >= set(keys)), None)
+        if kind is None:
+            raise PtsError(f"{path} holds no events, pairs or vectors: it has {list(record)[:8]}")
+        rows += 1
+        named = record.get("metadata") if "chosen" in kind else record
+        for key, counts in sources.items():
+            if isinstance(named, dict) and isinstance(named.get(key), str):
+                counts[named[key]] += 1
+    if kind is None:
+        raise PtsError(f"{path} is empty")
+    return kind, rows, sources
