@@ -57,6 +57,7 @@ class CausalReasoningEvent(BaseModel):
     prob_after: Probability | None = None
     prob_delta: SignedUnit | None = None
     is_positive: bool | None = None
+    """For a finding of a search, the direction that it confirmed, whatever `prob_delta` says."""
     confidence: Finite | None = None
     intervention_type: str | None = None
     readout_method: str | None = None
@@ -103,6 +104,20 @@ class CausalReasoningEvent(BaseModel):
             is_offset = self.position is not None and self.position < 0
             return "offset" if is_offset else "token"
         return "token" if self.granularity == "latent" else self.granularity
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Whether a search found it, and its estimate does not go the way that was confirmed."""
+        if self.trace_id is None or self.is_positive is None or self.prob_delta is None:
+            return False
+        return self.prob_delta <= 0 if self.is_positive else self.prob_delta >= 0
+
+    @property
+    def effect_size(self) -> float | None:
+        """What effects are ranked and thresholded by: |prob_delta|, or 0 if it is contradicted."""
+        if self.prob_delta is None:
+            return None
+        return 0.0 if self.is_contradicted else abs(self.prob_delta)
 
     @property
     def readout_score(self) -> float | None:

@@ -334,8 +334,11 @@ def _strongest(warehouse: "Warehouse", name: str | None, count: int) -> list[str
         if name
         else last_run_with(warehouse, [EVENT_LATENT], "latent events; `pts enrich` adds some")
     )
-    with open_views(warehouse, ["latent_metatokens"]) as connection:
-        rows = fetch(connection, sql.query("strongest_latents"), run_id, count)
+    query = sql.query("strongest_latents")
+    with open_views(
+        warehouse, ["latent_metatokens", "pivotal_tokens", "thought_anchors"]
+    ) as connection:
+        rows = fetch(connection, query, run_id, count)
     if not rows:
         raise PtsError(f"run {run_id[:12]} has no latent events; `pts enrich` adds some")
     return [row["event_id"] for row in rows]

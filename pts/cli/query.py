@@ -43,7 +43,7 @@ def sql(
 
     \b
     Examples:
-      pts sql "select label, prob_delta from pivotal_tokens order by abs(prob_delta) desc"
+      pts sql "select label, prob_delta from pivotal_tokens order by effect_size desc"
       pts sql --views > views.sql && duckdb -init views.sql
     """
     import duckdb

@@ -112,6 +112,9 @@ def _effect(finding: Finding, number: str) -> list[Text]:
             f"  {_NOUNS[event['event_type']]} «{shorten(printable(event['label']), 60)}»",
         )
     ]
+    if event["is_contradicted"]:
+        way = "help" if event["is_positive"] else "hurt"
+        lines.append(Text(f"    confirmed to {way}, which this estimate contradicts"))
     for chain in finding.chains[:1]:
         if chain["latent_label"] is not None:
             lines.append(Text(f"    linked from {_readout(chain, chain['latent_label'])}", "dim"))
@@ -130,8 +133,8 @@ def _marked(event: Row, label: str) -> Text:
 
 
 def _style(event: Row) -> str:
-    fill = colour_at(event["event_type"], event["prob_delta"] or 0)
-    is_dark = event["event_type"] == "thought_anchor" and abs(event["prob_delta"] or 0) > 0.35
+    fill = colour_at(event["event_type"], event["shade"] or 0)
+    is_dark = event["event_type"] == "thought_anchor" and abs(event["shade"] or 0) > 0.35
     return f"{'#ffffff' if is_dark else '#000000'} on {fill}"
 
 

@@ -27,9 +27,9 @@ _CHOICES = {
     "event_type": tuple(EVENT_KINDS),
     "granularity": ("token", "sentence", "latent", "loop"),
 }
-_ATTRIBUTES = frozenset({"position_frame", "readout_score", "readout_cosine"}).union(
-    *FIELD_NAMES.values()
-)
+_ATTRIBUTES = frozenset(
+    {"position_frame", "is_contradicted", "effect_size", "readout_score", "readout_cosine"}
+).union(*FIELD_NAMES.values())
 
 
 class EventStorage:
@@ -103,7 +103,7 @@ class EventStorage:
         return self._selection.queries()
 
     def most_important(self, n: int = 10) -> list[CausalReasoningEvent]:
-        """Return the tokens and sentences with the largest |prob_delta|."""
+        """Return the tokens and sentences with the largest |prob_delta|, none contradicted."""
         return self._selection.most_important(n)
 
     def most_surfaced(self, n: int = 10) -> list[CausalReasoningEvent]:

@@ -26,10 +26,9 @@ class EventFilter:
             low, high = self.layer_range
             if event.layer is None or not low <= event.layer <= high:
                 return False
-        if self.min_prob_delta is not None and event.event_type in EMITTED:
-            size = None if event.prob_delta is None else abs(event.prob_delta)
-            if not reaches(size, self.min_prob_delta):
-                return False
+        least = self.min_prob_delta if event.event_type in EMITTED else None
+        if least is not None and not reaches(event.effect_size, least):
+            return False
         judged = self.min_readout_score if event.event_type == EVENT_LATENT else None
         if judged is not None and not reaches(event.score, judged):
             return False
@@ -41,7 +40,7 @@ class EventFilter:
         if self.layer_range is not None:
             found.append(("layer between ? and ?", list(self.layer_range)))
         if self.min_prob_delta is not None:
-            clause = "visibility <> 'emitted' or reaches(abs(prob_delta), ?)"
+            clause = "visibility <> 'emitted' or reaches(effect_size, ?)"
             found.append((clause, [self.min_prob_delta]))
         if self.min_readout_score is not None:
             clause = (

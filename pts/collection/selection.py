@@ -22,7 +22,7 @@ _SUMMARY_COLUMNS = pa.schema(
         "query": pa.string(),
         "is_positive": pa.bool_(),
         "linked_event_ids": pa.list_(pa.string()),
-        "prob_delta": pa.float64(),
+        "effect_size": pa.float64(),
         "readout_score": pa.float64(),
         "readout_cosine": pa.float64(),
     }
@@ -52,8 +52,8 @@ class Selection(ABC):
         return list(dict.fromkeys(event.query for event in self if event.query is not None))
 
     def most_important(self, n: int) -> list[CausalReasoningEvent]:
-        emitted = (event for event in self if event.event_type in EMITTED)
-        return heapq.nlargest(n, emitted, key=lambda event: abs(event.prob_delta or 0.0))
+        emitted = (e for e in self if e.event_type in EMITTED and not e.is_contradicted)
+        return heapq.nlargest(n, emitted, key=lambda event: event.effect_size or 0.0)
 
     def most_surfaced(self, n: int) -> list[CausalReasoningEvent]:
         latent = (event for event in self if event.event_type == EVENT_LATENT)

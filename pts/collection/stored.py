@@ -36,7 +36,7 @@ _ONE_RUN = f"""
 # If a later arrival differs in one of these, the stored column may not be what Python sees.
 _QUERIED_FIELDS = [
     *("category", "is_positive", "layer", "query", "model_id", "readout_method", "prob_delta"),
-    *("score", "linked_event_ids"),
+    *("score", "linked_event_ids", "trace_id"),
 ]
 
 
@@ -51,7 +51,8 @@ class Snapshot:
             table.name: [warehouse.file(s) for s in segments if s.table == table.name]
             for table in EVENT_TABLES
         }
-        views = ["stored.events", "stored.memberships", "stored.traces", "stored.links", "reaches"]
+        views = ["stored.events", "stored.memberships", "stored.traces", "stored.links"]
+        views += ["_as_confirmed", "reaches"]
         self._warehouse, self._connection = warehouse, connect_views(warehouse, views)
         self._connection.execute("set global parquet_metadata_cache = true")  # files never change
 
@@ -146,7 +147,9 @@ class Stored(Selection):
     def most_important(self, n: int) -> list[CausalReasoningEvent]:
         if not self._sql_is_exact():
             return super().most_important(n)
-        return self._top("visibility = 'emitted'", "abs(coalesce(prob_delta, 0))", n)
+        return self._top(
+            "visibility = 'emitted' and not is_contradicted", "coalesce(effect_size, 0)", n
+        )
 
     def most_surfaced(self, n: int) -> list[CausalReasoningEvent]:
         if not self._sql_is_exact():
@@ -188,7 +191,8 @@ class Stored(Selection):
         conditions = [c for f in self.filters for c in f.conditions()] if can_filter else []
         where = " and ".join(f"({clause})" for clause, _ in conditions) or "true"
         return snapshot.fetch(
-            f"with everything as not materialized ({self.source}), selected as ("
+            f"with source as not materialized ({self.source}), "
+            "everything as not materialized (from _as_confirmed('source')), selected as ("
             f"select * from ({_ONE_RUN if self.run_id else _ALL_RUNS}) where {where})\n{query}",
             *([self.run_id] * 2 if self.run_id else []),
             *(value for _, values in conditions for value in values),

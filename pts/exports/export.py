@@ -109,7 +109,9 @@ def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
     for event in events:
         if event.event_type not in kinds:
             job.left_out[f"it is a {event.event_type}, which this format does not hold"] += 1
-        elif event.prob_delta is not None and not reaches(abs(event.prob_delta), least_delta):
+        elif event.is_contradicted:
+            job.left_out["its estimate contradicts its confirmed direction"] += 1
+        elif event.effect_size is not None and not reaches(event.effect_size, least_delta):
             job.left_out[f"its |prob_delta| is under --min-prob-delta {least_delta}"] += 1
         elif event.event_type == EVENT_LATENT and least_readout:
             scales.add(event.readout_cosine is None)
@@ -143,7 +145,7 @@ def _strongest(events: Events, count: int, job: Export) -> Events:
     def size(event: CausalReasoningEvent) -> float:
         nonlocal total
         total += 1
-        return abs(event.prob_delta or 0.0)
+        return event.effect_size or 0.0
 
     kept = heapq.nlargest(count, events, key=size)
     if total > count:

@@ -19,7 +19,15 @@ _MOST_FIGURES = 100
 _MOST_ROWS = 40
 # An underscore inside a word is no markup. The last two stop a bare address becoming a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#{}@^]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)(?!\d)|(?<=www)\.")
-_EFFECT = ("event_type", "label", "prob_before", "prob_after", "prob_delta", "delta_low")
+_EFFECT = (
+    "event_type",
+    "label",
+    "direction",
+    "prob_before",
+    "prob_after",
+    "prob_delta",
+    "delta_low",
+)
 _OF_AN_EVENT = (*_EFFECT, "delta_high", "n_before", "n_after", "readout_score", "readout_cosine")
 
 Block = str | Exhibit
@@ -101,13 +109,14 @@ def _trace(page: TracePage) -> Iterator[Block]:
     yield page.summary + "."
     for text in (trace["query"], "".join(page.tokens)):
         yield fenced(printable(text, keep_lines=True))
-    yield _table([found.event for found in page.findings], ("token_start", *_OF_AN_EVENT))
+    rows = [_with_direction(found.event) for found in page.findings]
+    yield _table(rows, ("token_start", *_OF_AN_EVENT))
     yield from page.exhibits
 
 
 def _events(findings: Iterable[Finding]) -> str:
     rows = [
-        event
+        _with_direction(event)
         | {
             "run_id": event["run_id"][:12],
             "context": shorten(event["context"] or "", 60, keep_end=True),
@@ -115,6 +124,13 @@ def _events(findings: Iterable[Finding]) -> str:
         for event in (found.event for found in findings)
     ]
     return _table(rows, ("run_id", "run_status", "query", "context", *_OF_AN_EVENT, "is_ruled_out"))
+
+
+def _with_direction(event: Row) -> Row:
+    if not event["shade"]:
+        return event
+    way = "helps" if event["shade"] > 0 else "hurts"
+    return event | {"direction": f"{way}, contradicted" if event["is_contradicted"] else way}
 
 
 def _table(rows: Sequence[Row], columns: Sequence[str]) -> str:

@@ -27,9 +27,8 @@ def curve() -> Spec:
     words = {"type": "text", "fontSize": 11, "limit": 130}
     # Only the largest are named, on two lines in turn, so that names seldom collide.
     named_pivots = [
-        {"filter": pivots},
-        *calculate(size="abs(datum.prob_delta)"),
-        {"window": [{"op": "row_number", "as": "rank"}], "sort": [_descending("size")]},
+        {"filter": f"{pivots} && datum.effect_size > 0"},
+        {"window": [{"op": "row_number", "as": "rank"}], "sort": [_descending("effect_size")]},
         {"filter": "datum.rank <= max(2, width / 110)"},
         {"window": [{"op": "row_number", "as": "turn"}], "sort": [{"field": "position"}]},
         *calculate(
@@ -64,7 +63,7 @@ def curve() -> Spec:
                 anchors,
                 x2={"field": "token_end"},
                 size={"value": {"expr": f"{is_selected} ? 8 : 5"}},
-                color=colour_of("thought_anchor", "prob_delta", "sentence Δ"),
+                color=colour_of("thought_anchor", "shade", "sentence Δ"),
                 tooltip=finding,
             ),
             layer(
@@ -76,8 +75,8 @@ def curve() -> Spec:
                 {"type": "point", "y": -20, "size": 170, "opacity": 1, "cursor": "pointer"}
                 | {"filled": True, "stroke": _INK, "strokeWidth": 0.7},
                 pivots,
-                shape={"value": {"expr": "datum.prob_delta > 0 ? 'triangle-up' : 'triangle-down'"}},
-                color=colour_of("pivotal_token", "prob_delta", "token Δ"),
+                shape={"value": {"expr": "datum.shade > 0 ? 'triangle-up' : 'triangle-down'"}},
+                color=colour_of("pivotal_token", "shade", "token Δ"),
                 tooltip=finding,
             ),
             {"transform": named_pivots}

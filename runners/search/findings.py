@@ -32,7 +32,7 @@ class Findings:
     dataset_id: str | None
     dataset_item_id: str | None
 
-    def pivot(self, effect: Effect) -> PivotalTokenEvent:
+    def pivot(self, effect: Effect, sign: int) -> PivotalTokenEvent:
         trace = self.trace
         position = trace.prompt_length + effect.start
         # A token that is only part of a character has no text in its trace.
@@ -41,14 +41,16 @@ class Findings:
         )
         return PivotalTokenEvent(
             **self._common(EVENT_TOKEN, label, position),
-            **self._measured(effect, "token_pts"),
+            **self._measured(effect, sign, "token_pts"),
             intervention_type="append_token",
             token_id=trace.token_ids[position],
             token_prob=trace.token_probs[effect.start] or None,
             metadata={"prob_threshold": self.settings.prob_threshold},
         )
 
-    def anchor(self, effect: Effect, sentence: Sentence, count: int) -> ThoughtAnchorEvent:
+    def anchor(
+        self, effect: Effect, sign: int, sentence: Sentence, count: int
+    ) -> ThoughtAnchorEvent:
         trace = self.trace
         resampled = zip(sentence.resampled or (), sentence.cosines or (), strict=True)
         is_replaced = self.settings.replaces_sentences
@@ -58,7 +60,7 @@ class Findings:
         label = trace.text_between(effect.start, effect.end)
         return ThoughtAnchorEvent(
             **self._common(EVENT_SENTENCE, label, sentence.sentence_index),
-            **self._measured(effect, "sentence_pts", "thought_anchor"),
+            **self._measured(effect, sign, "sentence_pts", "thought_anchor"),
             intervention_type=self.settings.intervention,
             token_start=trace.prompt_length + effect.start,
             token_end=trace.prompt_length + effect.end,
@@ -94,7 +96,10 @@ class Findings:
             "category": classify_event_label(label),
         }
 
-    def _measured(self, effect: Effect, search_method: str, *tags: str) -> dict[str, Any]:
+    def _measured(
+        self, effect: Effect, sign: int, search_method: str, *tags: str
+    ) -> dict[str, Any]:
+        """`sign` is the direction that the search decided on, and `effect` only the size."""
         low, high = effect.interval()
         return {
             "context_end": self.trace.token_offsets[effect.start],
@@ -102,9 +107,10 @@ class Findings:
             "prob_before": effect.before.rate,
             "prob_after": effect.after.rate,
             "prob_delta": effect.delta,
+            "is_positive": sign > 0,
             "n_before": effect.before.samples,
             "n_after": effect.after.samples,
             "delta_low": low,
             "delta_high": high,
-            "tags": [search_method, *tags, "positive" if effect.delta > 0 else "negative"],
+            "tags": [search_method, *tags, "positive" if sign > 0 else "negative"],
         }

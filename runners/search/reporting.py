@@ -80,7 +80,9 @@ def _decided(
         before, after = (batches.at(trace, cut)[0].prefix_id for cut in (start, end))
         if effect := batches.effect(trace, start, end, sentence if is_replaced else None):
             event = (
-                found.anchor(effect, sentence, len(sentences)) if sentence else found.pivot(effect)
+                found.anchor(effect, candidate.sign, sentence, len(sentences))
+                if sentence
+                else found.pivot(effect, candidate.sign)
             )
             yield event
     yield Decision(

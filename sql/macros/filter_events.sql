@@ -12,9 +12,9 @@ with brought as (
     select event_id from memberships where run_id = run_id_of(run)
 ),
 emitted as (
-    select event_id, prob_delta from pivotal_tokens
+    select event_id, effect_size from pivotal_tokens
     union all
-    select event_id, prob_delta from thought_anchors
+    select event_id, effect_size from thought_anchors
 ),
 latents as (
     select
@@ -33,7 +33,7 @@ scales as (
 passing as (
     select event_id
     from emitted
-    where min_prob_delta is null or reaches(abs(prob_delta), min_prob_delta)
+    where min_prob_delta is null or reaches(effect_size, min_prob_delta)
     union all
     select latents.event_id
     from latents

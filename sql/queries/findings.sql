@@ -19,7 +19,7 @@ measured as (
         n_before,
         n_after
     from emitted
-    where run_id = $1
+    where run_id = $1 and not is_contradicted
     order by event_type, query, context, label, trace_id
 ),
 -- A lens mostly predicts the next token, which tells the reader nothing.

@@ -11,8 +11,8 @@ select
     -- In a pass of its own, which takes a fifth of the memory.
     (select count(distinct query) from selected) as num_queries,
     sum(len(linked_event_ids)) as num_links,
-    avg(abs(prob_delta)) as average_abs_prob_delta,
-    max(abs(prob_delta)) as max_abs_prob_delta,
+    avg(effect_size) as average_abs_prob_delta,
+    max(effect_size) as max_abs_prob_delta,
     {
         'count': count(readout_score),
         'average': avg(readout_score),

@@ -11,13 +11,15 @@ select
 from success_curves
 where $chosen
 union all by name
-select run_id, trace_id, position, label, event_id, event_type, category, prob_delta
+select
+    run_id, trace_id, position, label, event_id, event_type, category,
+    prob_delta, effect_size, _shade(is_contradicted, is_positive, prob_delta) as shade
 from pivotal_tokens
 where $chosen
 union all by name
 select
     run_id, trace_id, token_start as position, token_end, label, event_id, event_type, category,
-    prob_delta
+    prob_delta, effect_size, _shade(is_contradicted, is_positive, prob_delta) as shade
 from thought_anchors
 where $chosen
 order by position, event_type nulls first

@@ -19,7 +19,7 @@ latents as (
     where $chosen or event_id in (from brought)
 ),
 loose as (
-    select event_id, run_id, event_type, null as readout_method, abs(prob_delta) as size
+    select event_id, run_id, event_type, null as readout_method, effect_size as size
     from emitted
     anti join pages using (run_id, trace_id)
     union all
@@ -56,6 +56,10 @@ select
     prob_before,
     prob_after,
     prob_delta,
+    is_positive,
+    is_contradicted,
+    effect_size,
+    _shade(is_contradicted, is_positive, prob_delta) as shade,
     delta_low,
     delta_high,
     n_before,

@@ -15,7 +15,7 @@ pages as (
     where $chosen
 ),
 effects as (
-    select run_id, trace_id, max(abs(prob_delta)) as largest
+    select run_id, trace_id, max(effect_size) as largest
     from (from pivotal_tokens union all by name from thought_anchors)
     where $chosen
     group by all

@@ -51,10 +51,14 @@ select
     anchors.event_id as sentence_event_id,
     anchors.label as sentence_label,
     anchors.category as sentence_category,
-    anchors.prob_delta as sentence_prob_delta
+    anchors.prob_delta as sentence_prob_delta,
+    tokens.is_positive as token_is_positive,
+    tokens.is_contradicted as token_is_contradicted,
+    anchors.is_positive as sentence_is_positive,
+    anchors.is_contradicted as sentence_is_contradicted
 from paths
 left join stored.latent_metatoken as latents on latents.event_id = paths.latent_event_id
-left join stored.pivotal_token as tokens on tokens.event_id = paths.first_id
-left join stored.thought_anchor as anchors on anchors.event_id = paths.last_id
+left join _as_confirmed('stored.pivotal_token') as tokens on tokens.event_id = paths.first_id
+left join _as_confirmed('stored.thought_anchor') as anchors on anchors.event_id = paths.last_id
 left join runs on runs.run_id = paths.run_id
 where coalesce(tokens.event_id, anchors.event_id) is not null;

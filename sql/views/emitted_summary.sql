@@ -1,5 +1,5 @@
 -- One row per run, model, emitted kind and intervention. distinct_events counts a finding once
--- where several traces share it.
+-- where several traces share it. A contradicted one counts on its confirmed side, with a size of 0.
 create or replace view emitted_summary as
 with emitted as (
     select * from pivotal_tokens
@@ -14,9 +14,10 @@ select
     intervention_type,
     count(*) as events,
     count(distinct md5_number(concat_ws(chr(31), query, context, label))) as distinct_events,
-    count(*) filter (prob_delta > 0) as positive_events,
-    count(*) filter (prob_delta < 0) as negative_events,
-    avg(abs(prob_delta)) as mean_abs_prob_delta,
-    max(abs(prob_delta)) as max_abs_prob_delta
+    count(*) filter (if(is_contradicted, is_positive, prob_delta > 0)) as positive_events,
+    count(*) filter (if(is_contradicted, not is_positive, prob_delta < 0)) as negative_events,
+    avg(effect_size) as mean_abs_prob_delta,
+    max(effect_size) as max_abs_prob_delta,
+    count(*) filter (is_contradicted) as contradicted_events
 from emitted
 group by run_id, run_status, model_id, event_type, intervention_type;

@@ -33,7 +33,9 @@ select
     tokens.confidence,
     tokens.tags,
     tokens.metadata,
-    tokens.timestamp
-from stored.pivotal_token as tokens
+    tokens.timestamp,
+    tokens.is_contradicted,
+    tokens.effect_size
+from _as_confirmed('stored.pivotal_token') as tokens
 left join runs on runs.run_id = tokens.run_id
 left join stored.traces as traces on traces.trace_id = tokens.trace_id;

@@ -32,7 +32,9 @@ select
     anchors.confidence,
     anchors.tags,
     anchors.metadata,
-    anchors.timestamp
-from stored.thought_anchor as anchors
+    anchors.timestamp,
+    anchors.is_contradicted,
+    anchors.effect_size
+from _as_confirmed('stored.thought_anchor') as anchors
 left join runs on runs.run_id = anchors.run_id
 left join stored.traces as traces on traces.trace_id = anchors.trace_id;

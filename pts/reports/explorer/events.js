@@ -32,7 +32,7 @@ function eventCard(finding) {
   const { event } = finding;
   const type = event.event_type;
   const isLatent = type === "latent_metatoken";
-  const colour = !isLatent && event.prob_delta != null ? colourAt(type, event.prob_delta) : "#eee";
+  const colour = !isLatent && event.prob_delta != null ? colourAt(type, event.shade) : "#eee";
   const marked = {
     pivotal_token: () => el("mark.pivot", { style: { background: colour } }, event.label.replaceAll("\n", "↵")),
     thought_anchor: () => [/\S$/.test(event.context ?? "") && /^\S/.test(event.label) && " ", el("span.sentence", { style: { borderColor: colour } }, event.label)],

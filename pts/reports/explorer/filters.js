@@ -21,8 +21,8 @@ function passes(event) {
   if (!scale) return true;
   if (filter.category && categoryOf(event) !== filter.category) return false;
   const isLatent = scale.startsWith("readout");
-  if (filter.sign && !isLatent && Math.sign(event.prob_delta) !== Number(filter.sign)) return false;
-  const size = isLatent ? event[scale] : Math.abs(event.prob_delta);
+  if (filter.sign && !isLatent && Math.sign(event.shade) !== Number(filter.sign)) return false;
+  const size = isLatent ? event[scale] : event.effect_size;
   return !filter.least[scale] || size >= filter.least[scale] - DATA.tolerance;
 }
 
@@ -53,7 +53,7 @@ function filterBar(events, runIds, onChange) {
     field("search", "Search", el("input", { type: "search", placeholder: "question, text or label" })),
     choice("run", "Run", sorted(runIds).map((id) => [id, shortId(id)])),
     choice("category", "Category", sorted(events.map(categoryOf)).map((name) => [name, name])),
-    choice("sign", "Sign of Δ", [["1", "▲ helps"], ["-1", "▼ hurts"]]),
+    choice("sign", "Direction", [["1", "▲ helps"], ["-1", "▼ hurts"]]),
     Object.keys(THRESHOLDS).filter((scale) => scales.has(scale)).map((s) => threshold(s, onChange)),
   );
 }

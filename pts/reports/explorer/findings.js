@@ -2,11 +2,12 @@
 
 const NOUNS = { pivotal_token: "Pivotal token", thought_anchor: "Thought anchor", latent_metatoken: "Metatoken" };
 
-function deltaChip(type, delta) {
+// The colour and the arrow follow `shade`, which is on the side that the search confirmed.
+function deltaChip(type, delta, shade) {
   if (delta == null) return el("span.chip", "not measured");
-  const colour = colourAt(type, delta);
+  const colour = colourAt(type, shade);
   const style = type === "pivotal_token" ? { background: colour } : { boxShadow: `inset 0 -3px ${colour}` };
-  return el("span.chip", { style }, `${arrow(delta)} ${signed(delta)}`);
+  return el("span.chip", { style }, `${arrow(shade)} ${signed(delta)}`);
 }
 
 function readoutChip(row) {
@@ -20,7 +21,7 @@ function effectSummary(event) {
   const at = (x) => `${50 + 50 * x}%`;
   const rate = (p, n) => (p == null ? "–" : p.toFixed(2)) + (n == null ? "" : ` (n = ${n})`);
   const facts = [
-    ["Δ P(success)", deltaChip(event.event_type, event.prob_delta)],
+    ["Δ P(success)", deltaChip(event.event_type, event.prob_delta, event.shade)],
     ["95% interval", hasInterval ? `[${signed(event.delta_low)}, ${signed(event.delta_high)}]` : "not recorded"],
     [event.intervention_type === "replace_sentence" ? "With another" : "Before", rate(event.prob_before, event.n_before)],
     ["After", rate(event.prob_after, event.n_after)],
@@ -28,6 +29,7 @@ function effectSummary(event) {
     ["Category", categoryOf(event)],
   ];
   return [
+    event.is_contradicted && warning(`It was confirmed to ${event.is_positive ? "help" : "hurt"}, which this estimate contradicts. It is neither ranked nor exported.`),
     el("dl.facts", facts.filter(Boolean).map(([name, value]) => el("div", el("dt", name), el("dd", value)))),
     hasInterval && el(
       "div.interval",
@@ -72,8 +74,8 @@ function chainList({ chains }) {
       "span.step", token(chain.latent_label), readoutChip(chain),
       el("small", `${chain.readout_method}, layer ${chain.layer}`, chain.lead != null && `, ${chain.lead} before`),
     ),
-    chain.token_label != null && el("span.step", token(chain.token_label), deltaChip("pivotal_token", chain.token_prob_delta)),
-    chain.sentence_label != null && el("span.step", token(chain.sentence_label), deltaChip("thought_anchor", chain.sentence_prob_delta)),
+    chain.token_label != null && el("span.step", token(chain.token_label), deltaChip("pivotal_token", chain.token_prob_delta, chain.token_shade)),
+    chain.sentence_label != null && el("span.step", token(chain.sentence_label), deltaChip("thought_anchor", chain.sentence_prob_delta, chain.sentence_shade)),
   ].filter(Boolean);
   const isOneRun = chains.every((chain) => chain.run_id === chains[0].run_id);
   return [

@@ -4,7 +4,7 @@ const traceKey = ({ trace }) => `${trace.run_id}/${trace.trace_id}`;
 const latentsOf = (page) => page.exhibits.filter(({ name }) => name === "metatokens").flatMap(recordsOf);
 const shownOf = (page) => page.findings.filter(({ event }) => passes(event));
 const strongest = (findings) =>
-  findings.reduce((a, b) => (Math.abs(b.event.prob_delta) > Math.abs(a.event.prob_delta) ? b : a), findings[0]);
+  findings.reduce((a, b) => (b.event.effect_size > a.event.effect_size ? b : a), findings[0]);
 
 function isListed(page) {
   page.words ??= [
@@ -63,13 +63,13 @@ function tracesPage([runId, traceId, eventId]) {
 
 function traceEntry(page, isCurrent, onclick) {
   const shown = shownOf(page);
-  const top = strongest(shown)?.event;
+  const top = strongest(shown.filter(({ event }) => !event.is_contradicted))?.event;
   return el(
     "button.entry",
     { onclick, "aria-current": isCurrent, "data-focus": traceKey(page) },
     el("span.question", page.trace.query),
     el(
-      "span.meta", outcome(page.trace.success), top && deltaChip(top.event_type, top.prob_delta),
+      "span.meta", outcome(page.trace.success), top && deltaChip(top.event_type, top.prob_delta, top.shade),
       el("small", countOf(shown.length, "finding")),
     ),
   );
@@ -121,14 +121,14 @@ function traceText({ trace, tokens }, events, selected, onPick) {
   tokens.forEach((piece, index) => {
     if (anchors.has(index)) {
       anchor = anchors.get(index);
-      const colour = colourAt("thought_anchor", anchor.prob_delta);
+      const colour = colourAt("thought_anchor", anchor.shade);
       sentence = el("span.sentence", { style: { borderColor: colour } });
-      text.append(button("button.anchor", anchor, { borderColor: colour }, `${arrow(anchor.prob_delta)} ${signed(anchor.prob_delta)}`), sentence);
+      text.append(button("button.anchor", anchor, { borderColor: colour }, `${arrow(anchor.shade)} ${signed(anchor.prob_delta)}`), sentence);
     }
     const [parent, pivot] = [sentence ?? text, pivots.get(index)];
     if (pivot) {
-      const style = { background: colourAt("pivotal_token", pivot.prob_delta) };
-      parent.append(button("button.pivot", pivot, style, piece.replaceAll("\n", "↵") || "�", el("sup", arrow(pivot.prob_delta))));
+      const style = { background: colourAt("pivotal_token", pivot.shade) };
+      parent.append(button("button.pivot", pivot, style, piece.replaceAll("\n", "↵") || "�", el("sup", arrow(pivot.shade))));
       parent.append("\n".repeat(piece.split("\n").length - 1));
     } else parent.append(piece);
     if (anchor && index + 1 >= anchor.token_end - trace.prompt_length) [sentence, anchor] = [null, null];
