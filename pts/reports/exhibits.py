@@ -170,6 +170,14 @@ OF_A_RUN = (
         _OF_A_MODEL,
         "categories",
     ),
+    Kind(
+        "sentence_shifts",
+        "Sentences that most change the answers",
+        "The 20 largest smoothed KLs, in nats, of the answers before a sentence from those after "
+        "it. No test stands behind them, and sampling noise alone gives a small one.",
+        template("sentence_shifts"),
+        ("sentences",),
+    ),
     _view("emitted_summary", "Tokens and sentences", *_EMITTED),
     Kind(
         "search_ends",

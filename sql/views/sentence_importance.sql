@@ -1,6 +1,6 @@
--- One row per run, trace and measured sentence: the Thought Anchors paper's measures, under its
--- names and signs. As there, they leave out rollouts with no answer, which prob_delta counts as
--- wrong. A measure that is undefined is null.
+-- One row per run, trace and measured sentence: how far it moved the answers, as a smoothed KL, and
+-- then the Thought Anchors paper's measures, under its names and signs. As there, all leave out
+-- rollouts with no answer, which prob_delta counts as wrong. A measure that is undefined is null.
 create or replace view sentence_importance as
 with sides as (
     select run_id, trace_id, sentence_index, purpose, samples, cosines,
@@ -85,6 +85,8 @@ select
     sentence_index,
     sentences.label,
     sentences.event_id,
+    _smoothed_kl(by_side.counts_before, by_side.counts_after) as smoothed_resampling_kl,
+    _smoothed_kl(by_side.counts_different, by_side.counts_similar) as smoothed_counterfactual_kl,
     measured.samples,
     coalesce(by_side.answered_before, 0) as answered_before,
     coalesce(by_side.answered_after, 0) as answered_after,

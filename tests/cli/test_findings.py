@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import pts
+from pts.reports.queries import rows_of, template
 from pts.runners.sampling.local import LocalSampler
 from tests import toys
 
@@ -82,6 +84,8 @@ def test_the_sentence_measures_have_the_chains_values(run, sql):
     assert len(sql("from sentence_importance")) == len(sql("from sentences")) == 30
     row = sql("from sentence_importance where label = ' Then carry properly.'")[0]
     expected = {
+        "smoothed_resampling_kl": 0.5 * math.log(0.5 / 0.9) + 0.5 * math.log(0.5 / 0.1),
+        "smoothed_counterfactual_kl": 0.8 * math.log(9),
         "resampling_importance_accuracy": 0.4,
         "resampling_importance_kl": 0.5 * math.log(0.5 / 0.9) + 0.5 * math.log(0.5 / 0.1),
         "counterfactual_importance_accuracy": -0.8,
@@ -100,6 +104,10 @@ def test_the_sentence_measures_have_the_chains_values(run, sql):
     }
     assert pairs[" We think first.", " Then carry properly."] == pytest.approx(0, abs=0.07)
     assert pairs[" Then carry properly.", " Hence 8"] == pytest.approx(0.45, abs=0.08)
+    within = {"run_id": [row["run_id"]]}
+    shifts = rows_of(pts.connect(), template("sentence_shifts"), within)
+    sizes = [shift["smoothed_resampling_kl"] for shift in shifts]
+    assert sizes == sorted(sizes, reverse=True) and sizes[0] > 0.4 > 0.01 > sizes[-1]
 
 
 def test_answers_are_told_apart_by_value_and_missing_ones_are_left_out(cli, sql, markov_flags):

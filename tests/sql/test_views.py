@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import pts
 from pts.runners.search.meanings import SAME_MEANING_COSINE
 from pts.schema.records import Manifest
+from pts.store.catalog import connect_views
 from pts.store.run_writer import RunWriter
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
@@ -129,3 +131,18 @@ def test_a_run_has_the_events_that_it_brought_again(cli, sql):
 def test_sql_and_python_part_meanings_at_one_cosine(connection):
     query = "select _means_other($1), _means_other($1 - 1e-9)"
     assert connection.execute(query, [SAME_MEANING_COSINE]).fetchall() == [(False, True)]
+
+
+def test_one_unseen_answer_does_not_blow_up_the_smoothed_kl():
+    connection = connect_views(Warehouse(), ["_smoothed_kl"])
+
+    def kl(p, q, macro="_smoothed_kl"):
+        return column(connection, f"select {macro}({p}, {q})")[0]
+
+    by_hand = (49.5 * math.log(49.5 / 50.5) + 1.5 * math.log(1.5 / 0.5)) / 51
+    assert kl([49, 1], [50, 0]) == pytest.approx(by_hand) and by_hand < 0.013
+    # The paper's measure ranks that above a move from 50% to 85%.
+    assert kl([49, 1], [50, 0], "_answer_kl") > kl([50, 50], [85, 15], "_answer_kl")
+    assert kl([50, 50], [85, 15]) > 20 * by_hand
+    assert kl([3, 1], [75, 25]) == kl([4], [100]) == pytest.approx(0)
+    assert kl([0, 0], [5, 5]) is kl([5, 5], [0, 0]) is None
