@@ -307,6 +307,6 @@ class FitSettings(LayerChoice):
 class InterventionSettings(Settings):
     mode: Literal["remove", "add"] = "remove"
     strength: float = Field(1.0, gt=0, le=1000)
-    random_directions: int = Field(5, ge=1, le=1000)
+    random_directions: int = Field(19, ge=1, le=1000)
     max_events: Positive = 3
     jlens_path: str | None = Field(None, min_length=1)

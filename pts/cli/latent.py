@@ -228,7 +228,9 @@ def intervene(
     strength: Annotated[
         Real, option("Times the projection to remove, or the state's norm to add. [default: 1]")
     ] = None,
-    random_directions: Annotated[Whole, option("Random edits to compare. [default: 5]")] = None,
+    random_directions: Annotated[
+        Whole, option("Random edits to set an effect against. [default: 19]")
+    ] = None,
     num_samples: Annotated[Whole, option("Rollouts for each condition. [default: 50]")] = None,
     seed: Annotated[Whole, option("Decides samples and directions. [default: 42]")] = None,
     model: OwnModelOption = None,

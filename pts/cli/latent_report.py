@@ -88,12 +88,15 @@ def print_interventions(warehouse: Warehouse, run_id: str) -> None:
             "  {prob_untouched:.2f} → {prob_edited:.2f}: {delta:+.2f} [{delta_low:+.2f}, "
             "{delta_high:+.2f}], with {samples} rollouts each".format_map(row),
             "  against {random_directions} random edits at {prob_random:.2f}: {excess:+.2f} "
-            "[{excess_low:+.2f}, {excess_high:+.2f}]".format_map(row),
+            "[{excess_low:+.2f}, {excess_high:+.2f}], p = {p_value:.2f}".format_map(row),
             f"  {_VERDICTS[row['verdict']]} (an edit of norm {row['edit_norm']:.3g}, "
             f"on a state of {row['state_norm']:.3g})",
             sep="\n",
         )
-    print("\nThe `interventions` view has the counts. Each 95% interval is for one event alone.")
+    print(
+        "\nThe `interventions` view has the counts. Intervals and verdicts are for one event:"
+        "\na direction no different from random ones is called specific at most 5% of the time."
+    )
 
 
 def _describe_test(test: Mapping[str, Any]) -> str:

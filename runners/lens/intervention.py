@@ -3,6 +3,9 @@
 With h the state there and u the lens's unit direction, the edit is −strength · (h·u) u to remove
 it, and strength · |h| u to add it. Each control adds a random vector of the edit's norm. Sampling
 starts right after that position, and each condition has its own seeds and a fixed batch.
+
+Random edits have real effects of their own, so the `interventions` view ranks the edit among them.
+That takes many, and past the first few they are drawn only if the edit has an effect to rank.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,7 +38,10 @@ from pts.store.runs import earlier_attempt, is_complete, list_runs
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
 
-INTERVENTION_VERSION = 1
+INTERVENTION_VERSION = 2
+_FEWEST_FOR_SPECIFIC = 19
+"""The edit's rank among this many controls can have a p-value of 0.05, which the view asks for."""
+_CONTROLS_WITHOUT_EFFECT = 5
 _READOUT_SLACK = {"float32": 0.02}
 _HALF_PRECISION_SLACK = 0.15
 _LEAST_SLACK = 0.002
@@ -74,6 +80,10 @@ def intervene(
     targets = [locator.locate(event) for event in latents]
     for caveat in {target.lens.caveat for target in targets} - {None}:
         observer.warn(str(caveat))
+    if settings.random_directions < _FEWEST_FOR_SPECIFIC:
+        observer.warn(
+            f"With under {_FEWEST_FOR_SPECIFIC} --random-directions, nothing is called specific."
+        )
     manifest = _manifest(targets, settings, rollouts, warehouse)
     manifest.settings["allow_model_mismatch"] = choice.allow_model_mismatch
     if is_complete(warehouse, manifest.run_id, observer.note):
@@ -165,19 +175,27 @@ def _measure(
     edits = [edit * 0, edit, *(controls * edit.norm() / controls.norm(dim=1, keepdim=True))]
     # A position in the prompt keeps the rest of the prompt.
     ids = scene.context[: max(target.position + 1, len(scene.prompt))]
-    drawn: list[list[Rollout]] = []
-    for number, vector in enumerate(edits):
+
+    def draw(number: int) -> list[Rollout]:
         scene.engine.sampler.forget_prefills()
-        with target.lens.anatomy.adding(vector, layer=target.layer, position=target.position):
-            stream = digest(name, settings.mode, settings.strength, number)
-            drawn.append(scene.draw(ids, stream=stream, batch_size=manifest.batch_size))
+        anatomy, stream = (
+            target.lens.anatomy,
+            digest(name, settings.mode, settings.strength, number),
+        )
+        with anatomy.adding(edits[number], layer=target.layer, position=target.position):
+            batch = scene.draw(ids, stream=stream, batch_size=manifest.batch_size)
         observer.advance_to(index + (number + 1) / len(edits))
-    untouched, edited, *others = map(Estimate.of, drawn)
+        return batch
+
+    drawn = [draw(0), draw(1)]
+    untouched, edited = map(Estimate.of, drawn)
+    delta = Effect(0, 0, untouched, edited).interval()
+    has_effect = delta[0] > 0 or delta[1] < 0
+    drawn += map(draw, range(2, len(edits))[: None if has_effect else _CONTROLS_WITHOUT_EFFECT])
+    observer.advance_to(index + 1)
+    others = map(Estimate.of, drawn[2:])
     pooled = Estimate.of(rollout for batch in drawn[2:] for rollout in batch)
-    delta, excess = (
-        Effect(0, 0, untouched, edited).interval(),
-        Effect(0, 0, pooled, edited).interval(),
-    )
+    excess = Effect(0, 0, pooled, edited).interval()
     return Intervention(
         run_id=manifest.run_id,
         event_id=name,

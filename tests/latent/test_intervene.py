@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -5,8 +6,12 @@ import pts
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.sampling.local import LocalSampler
 from pts.runners.sampling.types import Prefix, SamplingSettings
+from pts.runners.search.estimates import Effect, Estimate
+from pts.schema.records import Intervention
+from pts.store.catalog import fetch, open_views
+from pts.store.warehouse import Warehouse
 from tests import toys
-from tests.samples import write_jsonl
+from tests.samples import store, write_jsonl
 
 EVERY_TOKEN = ["--min-readout-score", 0, "--keep-per-position", 20]
 
@@ -36,10 +41,49 @@ def test_it_finds_the_direction_that_decides_and_clears_the_others(concepts, cli
     assert secret["delta_low"] < secret["delta"] < secret["delta_high"] < -0.8
     assert secret["excess_high"] < -0.8 and secret["prob_random"] > 0.9
     assert [secret["edit_norm"], secret["state_norm"]] == pytest.approx([0.5, 2**0.5], abs=1e-5)
-    assert (secret["samples"], len(secret["successes_random"]), secret["token_index"]) == (50, 5, 2)
+    assert (secret["samples"], secret["token_index"], secret["p_value"]) == (50, 2, 0.05)
+    assert (secret["random_directions"], rows["decoy"]["random_directions"]) == (19, 5)
     assert pts.EventStorage("warehouse").get(concepts["secret"]).prob_delta is None
     assert "nothing to add" in cli("intervene", *concepts.values()).err
     assert len(sql("from interventions")) == 4
+
+
+def test_five_controls_are_too_few_to_call_anything_specific(concepts, cli, sql):
+    result = cli("intervene", concepts["secret"], "--random-directions", 5)
+    assert "nothing is called specific" in result.err and "p = 0.17" in result.out
+    assert sql("select verdict from interventions") == [{"verdict": "unspecific"}]
+
+
+@pytest.mark.parametrize("controls", [5, 19, 99])
+def test_a_direction_like_its_controls_is_seldom_specific(controls):
+    """Each direction, the tested one too, has a real effect of its own."""
+    rng, rows = np.random.default_rng(0), []
+    for trial in range(2000):
+        rates = 0.5, *rng.uniform(0.05, 0.95, controls + 1)
+        untouched, edited, *others = (Estimate(k, 50) for k in rng.binomial(50, rates).tolist())
+        pooled = Estimate(sum(other.successes for other in others), 50 * controls)
+        delta, excess = (Effect(0, 0, side, edited).interval() for side in (untouched, pooled))
+        rows.append(
+            Intervention(
+                run_id="r",
+                event_id=str(trial),
+                mode="add",
+                samples=50,
+                successes_untouched=untouched.successes,
+                successes_edited=edited.successes,
+                successes_random=tuple(other.successes for other in others),
+                **dict.fromkeys(("strength", "token_index", "state_norm", "edit_norm"), 1),
+                **dict(zip(("delta_low", "delta_high"), delta, strict=True)),
+                **dict(zip(("excess_low", "excess_high"), excess, strict=True)),
+                truncated=0,
+            )
+        )
+    store("warehouse", "r", rows)
+    with open_views(Warehouse(), ["interventions"]) as connection:
+        (row,) = fetch(
+            connection, "select avg((verdict = 'specific')::int) as rate from interventions"
+        )
+    assert row["rate"] == 0 if controls == 5 else 0.02 < row["rate"] <= 0.05
 
 
 def test_an_edit_so_large_that_any_direction_does_harm_is_not_specific(concepts, cli, sql):
