@@ -53,6 +53,9 @@ def export(
     ],
     input_path: Annotated[Text, option("Export from this file. [default: the warehouse]")] = None,
     run: Annotated[list[str] | None, option("Export this run; repeatable. [default: all]")] = None,
+    allow_mixed: Annotated[
+        bool, option("Export several models or graders together.", "--allow-mixed")
+    ] = False,
     min_prob_delta: Annotated[Real, option("The least |prob_delta|. [default: 0.1]")] = None,
     min_readout_score: Annotated[
         Real, option("The least readout of a latent event.", "--min-readout-score", "--min-score")
@@ -69,7 +72,7 @@ def export(
         bool, option("dpo: fail if a partner cannot be sampled.", "--find-rejected-tokens")
     ] = False,
     num_candidates: Annotated[Whole, option("dpo: partners to try. [default: 10]")] = None,
-    num_samples: Annotated[Whole, option("dpo: rollouts per token. [default: 50]")] = None,
+    num_samples: Annotated[Whole, option("dpo: rollouts per token and step. [default: 50]")] = None,
     batch_size: Annotated[Whole, option("dpo: rollouts per batch. [default: from memory]")] = None,
     dataset: Annotated[Text, option("dpo: gold answers for imported pivots.")] = None,
     config: ConfigOption = None,

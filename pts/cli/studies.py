@@ -41,6 +41,9 @@ def compare(
     split: Annotated[Text, option("Compare only this split. [default: each]")] = None,
     draws: Annotated[Whole, option("Of the bootstrap. [default: 2000]", min=100, max=10**6)] = None,
     seed: Annotated[Whole, option("Of the bootstrap. [default: 5279]", min=0)] = None,
+    allow_mixed: Annotated[
+        bool, option("Compare runs whose graders differ.", "--allow-mixed")
+    ] = False,
     form: ReportFormatOption = ReportFormat.TABLE,
     warehouse_path: WarehouseOption = None,
     log_level: LogLevelOption = None,
@@ -54,19 +57,36 @@ def compare(
       pts compare 3f2a 9c41
       pts compare 3f2a,77b0,e5d1 9c41,0a6e,b218 --split dev_shift
     """
-    given = given_options(locals(), "first", "second", "form", "warehouse_path")
+    given = given_options(locals(), "first", "second", "allow_mixed", "form", "warehouse_path")
 
+    from pts.runners.run_graders import describe_graders, graders_of, refuse_mixed_graders
     from pts.runners.studies import comparison
+    from pts.store.runs import find_run
     from pts.store.warehouse import Warehouse
 
     warehouse = Warehouse.open(warehouse_path)
     groups = [comparison.members(warehouse, names) for names in (first, second)]
     found = comparison.compare(warehouse, *groups, **given)
-    rows = [difference.to_dict() for difference in found]
+    runs = {m.run_id: find_run(warehouse, m.run_id) for group in groups for m in group}
+    graders = {name: set(graders_of(warehouse, run).values()) for name, run in runs.items()}
+    if not allow_mixed:
+        refuse_mixed_graders(
+            graders, remedy="grade them alike (`pts regrade` does so for a search)"
+        )
+    named = [
+        {
+            "run_id": name,
+            "model_id": run["model_id"],
+            "grader": describe_graders(graders[name]) if graders[name] else None,
+        }
+        for name, run in runs.items()
+    ]
+    rows = [difference.to_dict() | {"runs": named} for difference in found]
     if form is ReportFormat.JSON:
         print(json_text(rows, indent=2))
     else:
         study_report.print_comparison(rows)
+        study_report.print_compared_runs(named)
     for warning in comparison.few_clusters(found):
         say(f"Warning: {warning}.")
 

@@ -23,6 +23,11 @@ def print_comparison(rows: Sequence[Row]) -> None:
     _table("Accuracy, by pair", pairs, ("split", "first", "second", "seed", "difference"))
 
 
+def print_compared_runs(runs: Sequence[Row]) -> None:
+    rows = [{**run, "run_id": run["run_id"][:12]} for run in runs]
+    _table("The runs", rows, ("run_id", "model_id", "grader"))
+
+
 def print_audit(found: Row) -> None:
     groups = ", ".join(f"{name.replace('_', ' ')} {n:,}" for name, n in found["groups"].items())
     print(f"{found['questions']:,} questions in {found['worlds']:,} worlds: {groups}.")

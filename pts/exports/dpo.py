@@ -1,21 +1,25 @@
-"""Preference pairs from pivotal tokens. Both tokens of every pair have a measured success rate."""
+"""Preference pairs from pivotal tokens. A verified one was confirmed on fresh rollouts."""
 
 import random
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
 
 from pts.errors import PtsError
 from pts.exports.files import write_records
 from pts.exports.settings import Export
-from pts.exports.shapes import TOKEN_COLUMNS, Record, to_legacy_pivotal_token
+from pts.exports.shapes import SOURCE_COLUMNS, TOKEN_COLUMNS, Record, to_legacy_pivotal_token
+from pts.exports.sources import Source
 from pts.runners.grading.judge import judge_of
 from pts.runners.search.pairs import NoPartnerError, Partner, helps
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.scales import reaches
+from pts.text import count_of
 
 if TYPE_CHECKING:
     from pts.runners.search.partners import PartnerSearch
@@ -27,6 +31,17 @@ _PARTNER_COLUMNS = {
     for side in ("rejected", "chosen")
     for name, kind in (("token", pa.string()), ("token_id", pa.int64()), ("prob", pa.float64()))
 }
+# One value, so that merging two files' metadata cannot lend one pair another's confirmation.
+_CONFIRMED = "confirmed_partner"
+_PARTNER = TypeAdapter(Partner)
+_CONFIRMED_TYPE = pa.struct(
+    {
+        "label": pa.string(),
+        "token_id": pa.int64(),
+        **dict.fromkeys(("prob", "pivot_prob"), pa.float64()),
+        "confirmed_with": pa.struct({k: v for k, v in SOURCE_COLUMNS.items() if k != "run_id"}),
+    }
+)
 
 
 def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Iterator[Record]:
@@ -59,9 +74,16 @@ def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Ite
         (pivots[i], p) for i, p in sorted(found[True] + found[False], key=lambda item: item[0])
     ]
     if settings.tokens_output_path and pairs:
-        columns = TOKEN_COLUMNS | _PARTNER_COLUMNS | {"event_id": pa.string()}
-        write_records(Path(settings.tokens_output_path), map(_with_partner, pairs), columns)
-    return map(_pair_record, pairs)
+        columns = TOKEN_COLUMNS | SOURCE_COLUMNS | _PARTNER_COLUMNS
+        columns |= {"event_id": pa.string(), _CONFIRMED: _CONFIRMED_TYPE}
+        tokens = (_with_partner(pair) | job.sources.of(pair[0]).known() for pair in pairs)
+        write_records(Path(settings.tokens_output_path), tokens, columns)
+    if unconfirmed := sum(partner.confirmed_with is None for _, partner in pairs):
+        job.observer.warn(
+            f"{unconfirmed:,} of {count_of(len(pairs), 'pair')} rest on a file's own rates, and "
+            "have counterpart_verified false. With --dataset, each is tested on fresh rollouts."
+        )
+    return (_pair_record(pair, job.sources.of(pair[0])) for pair in pairs)
 
 
 def _partner(
@@ -69,23 +91,41 @@ def _partner(
 ) -> Partner:
     if not event.prob_delta:
         raise NoPartnerError("it has no measured effect")
-    side, own_side = ("rejected", "chosen") if helps(event) else ("chosen", "rejected")
-    label = event.metadata.get(f"{side}_token")
+    label = event.metadata.get("rejected_token" if helps(event) else "chosen_token")
     label = label if isinstance(label, str) and label != event.label else None
+    if (saved := _saved_partner(event)) and saved.label == label:
+        return saved
+    can_grade = job.judge or job.rollouts.dataset or job.rollouts.oracle != "auto"
+    if can_grade or (event.trace_id and job.warehouse and search().scenes.origins.place(event)):
+        return search().find(event, hint=label)
+    if label and (claimed := _claimed_partner(event, label, job.settings.min_prob_delta)):
+        return claimed
+    problem = "it has no measured partner, and sampling one needs gold answers from --dataset"
+    if job.settings.find_rejected_tokens:
+        raise PtsError(f"--find-rejected-tokens cannot pair {event.event_id}: {problem}")
+    raise NoPartnerError(problem)
+
+
+def _saved_partner(event: CausalReasoningEvent) -> Partner | None:
+    """Return the partner that an earlier export confirmed, and --save-tokens kept."""
+    if event.metadata.get(_CONFIRMED) is None:
+        return None
+    try:
+        partner = _PARTNER.validate_python(event.metadata[_CONFIRMED])
+    except ValidationError as error:
+        raise NoPartnerError(f"its {_CONFIRMED} is damaged") from error
+    return partner if (partner.pivot_prob > partner.prob) == helps(event) else None
+
+
+def _claimed_partner(event: CausalReasoningEvent, label: str, min_gap: float) -> Partner | None:
+    side, own_side = ("rejected", "chosen") if helps(event) else ("chosen", "rejected")
     prob = _probability(event.metadata.get(f"{side}_prob"))
     own = _probability(event.metadata.get(f"{own_side}_prob", event.prob_after))
-    if label and prob is not None and own is not None:
-        gap = own - prob if helps(event) else prob - own
-        if gap > 0 and reaches(gap, job.settings.min_prob_delta):
-            return Partner(label, event.metadata.get(f"{side}_token_id"), prob, own)
-    can_grade = job.judge or job.rollouts.dataset or job.rollouts.oracle != "auto"
-    has_run = event.trace_id and job.warehouse and search().scenes.origins.place(event)
-    if not has_run and not can_grade:
-        problem = "it has no measured partner, and sampling one needs gold answers from --dataset"
-        if job.settings.find_rejected_tokens:
-            raise PtsError(f"--find-rejected-tokens cannot pair {event.event_id}: {problem}")
-        raise NoPartnerError(problem)
-    return search().find(event, hint=label)
+    if prob is None or own is None:
+        return None
+    gap = own - prob if helps(event) else prob - own
+    partner = Partner(label, event.metadata.get(f"{side}_token_id"), prob, own)
+    return partner if gap > 0 and reaches(gap, min_gap) else None
 
 
 def _probability(value: object) -> float | None:
@@ -109,7 +149,7 @@ def _partner_search(job: Export) -> "PartnerSearch":
     )
 
 
-def _pair_record(pair: Pair) -> Record:
+def _pair_record(pair: Pair, source: Source) -> Record:
     event, partner = pair
     sides = [(event.label, partner.pivot_prob), (partner.label, partner.prob)]
     chosen, rejected = sides if helps(event) else sides[::-1]
@@ -125,7 +165,9 @@ def _pair_record(pair: Pair) -> Record:
             "task_type": event.task_type,
             "event_id": event.event_id,
             "category": event.category,
-            "counterpart_verified": True,
+            "counterpart_verified": partner.confirmed_with is not None,
+            # The rates are the test's, whatever measured the pivot.
+            **source._asdict() | (partner.confirmed_with or {}),
         },
     }
 
@@ -136,6 +178,7 @@ def _with_partner(pair: Pair) -> Record:
     values = {"token": partner.label, "token_id": partner.token_id, "prob": partner.prob}
     known = {f"{side}_{name}": value for name, value in values.items()}
     known["event_id"] = event.event_id
+    confirmed = {_CONFIRMED: asdict(partner)} if partner.confirmed_with else {}
     # The pivot's rate beside its partner's: an imported prob_after came from another grader.
     known["rejected_prob" if side == "chosen" else "chosen_prob"] = partner.pivot_prob
-    return to_legacy_pivotal_token(event) | dict.fromkeys(_PARTNER_COLUMNS) | known
+    return to_legacy_pivotal_token(event) | dict.fromkeys(_PARTNER_COLUMNS) | known | confirmed

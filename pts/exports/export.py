@@ -33,7 +33,11 @@ _FORMATS = {
     "steering": (EMITTED, shapes.STEERING_COLUMNS),
     "reasoning_patterns": (EMITTED, shapes.STEERING_COLUMNS),
 }
-_OPTIONS_OF_EVERY_FORMAT = {"format", "hf_push", "hf_repo_id", "private"}
+_LEGACY_SHAPES = {
+    "pivotal_tokens": shapes.to_legacy_pivotal_token,
+    "thought_anchors": shapes.to_legacy_thought_anchor,
+}
+_OPTIONS_OF_EVERY_FORMAT = {"format", "allow_mixed", "hf_push", "hf_repo_id", "private"}
 _EMITTED_OPTIONS = {"min_prob_delta", "max_pairs"}
 _MODEL_OPTIONS = {*_EMITTED_OPTIONS, *ModelChoice.model_fields, "seed"}
 _OPTIONS_BY_FORMAT = {
@@ -51,7 +55,8 @@ def export_events(events: Events, job: Export) -> int:
     """Write the export and return its size. An empty one writes nothing, and raises with why."""
     kinds, columns = _FORMATS[job.settings.format]
     _note_idle_options(job)
-    records = _records(_selected(events, kinds, job), job)
+    columns = columns if job.settings.format == "dpo" else columns | shapes.SOURCE_COLUMNS
+    records = _records(_unmixed(_selected(events, kinds, job), job), job)
     first = next(records, None)
     if first is None:
         reasons = describe_left_out(job) or "there are no events"
@@ -90,16 +95,14 @@ def describe_left_out(job: Export) -> str:
 def _records(events: Events, job: Export) -> Iterator[shapes.Record]:
     name = job.settings.format
     if name in ("causal_events", "metatokens"):
-        return (event.to_dict() for event in events)
+        return (shapes.to_event_record(event, job.sources.of(event)) for event in events)
     events = _each_finding_once(events, job)
     if name == "dpo":
         return preference_pairs(events, job)
     if job.settings.max_pairs is not None:
         events = _strongest(events, job.settings.max_pairs, job)
-    if name == "pivotal_tokens":
-        return map(shapes.to_legacy_pivotal_token, events)
-    if name == "thought_anchors":
-        return map(shapes.to_legacy_thought_anchor, events)
+    if shape := _LEGACY_SHAPES.get(name):
+        return (shape(event) | job.sources.of(event).known() for event in events)
     return steering_records(events, job)
 
 
@@ -123,6 +126,15 @@ def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
                 job.left_out[f"its readout is under --min-readout-score {least_readout}"] += 1
         else:
             yield event
+
+
+def _unmixed(events: Events, job: Export) -> Events:
+    settings = job.settings
+    if settings.allow_mixed:
+        return events
+    # A lossless copy of what one import brought mixes nothing that was apart.
+    is_copy = settings.format == "causal_events" and settings.min_prob_delta == 0
+    return job.sources.unmixed(events, unless_one_run=is_copy)
 
 
 def _each_finding_once(events: Events, job: Export) -> Events:

@@ -3,11 +3,13 @@
 import os
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from pts.exports.sources import Sources
 from pts.runners.grading.judge import Judge
 from pts.runners.observer import Observer
 from pts.runners.settings import ModelChoice, Positive, RunSettings
@@ -35,6 +37,7 @@ class ExportSettings(ModelChoice):
     min_readout_score: SignedUnit | None = None
     max_pairs: int | None = Field(None, ge=1)
     seed: int = Field(42, ge=0, lt=2**32)
+    allow_mixed: bool = False
 
     balance: bool = False
     num_candidates: Positive = 10
@@ -80,6 +83,10 @@ class Export:
         rollouts = RunSettings.for_resampling(options)
         settings = ExportSettings.checked(**options)
         return cls(path=path, settings=settings, rollouts=rollouts)
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources(self.warehouse)
 
     def origins(self) -> "Origins":
         from pts.runners.origins import Origins

@@ -4,6 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pts.exports.sources import Source
 from pts.ingest.legacy import from_any_record
 from pts.runners.links.scoring import WEIGHTS
 from pts.schema.events import EVENT_KINDS, CausalReasoningEvent
@@ -23,6 +24,7 @@ _ANCHOR_EXTRAS = {
     "error_type": _TEXT,
 }
 
+SOURCE_COLUMNS = dict.fromkeys(Source._fields, _TEXT)
 TOKEN_COLUMNS = {
     **dict.fromkeys(("model_id", "query", "pivot_context", "pivot_token"), _TEXT),
     "pivot_token_id": _WHOLE,
@@ -58,6 +60,7 @@ DPO_COLUMNS = {
             **dict.fromkeys(("prob_chosen", "prob_rejected", "prob_delta"), _REAL),
             **dict.fromkeys(("task_type", "event_id", "category"), _TEXT),
             "counterpart_verified": _FLAG,
+            **SOURCE_COLUMNS,
         }
     ),
 }
@@ -99,8 +102,20 @@ def to_legacy_thought_anchor(event: Any) -> Record:
     return _record(event, ANCHOR_COLUMNS, renamed)
 
 
-def to_steering(event: CausalReasoningEvent, vectors: Record) -> Record:
-    return _record(event, STEERING_COLUMNS, to_legacy_pivotal_token(event) | vectors)
+def to_steering(event: CausalReasoningEvent, vectors: Record, source: Source) -> Record:
+    given = to_legacy_pivotal_token(event) | vectors
+    return _record(event, STEERING_COLUMNS, given) | source.known()
+
+
+def to_event_record(event: CausalReasoningEvent, source: Source) -> Record:
+    """An import moves the keys that no event has to its metadata. This moves them back."""
+    record = event.to_dict()
+    for name, value in source.known().items():
+        if name not in type(event).model_fields:
+            record[name] = value
+            if record["metadata"].get(name) == value:
+                del record["metadata"][name]
+    return record
 
 
 def _record(event: CausalReasoningEvent, columns: dict[str, Any], given: Record) -> Record:

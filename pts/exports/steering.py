@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pts.exports.settings import Export
 from pts.exports.shapes import Record, to_steering
+from pts.exports.sources import Source
 from pts.schema.arrivals import OTHER_ARRIVALS
 from pts.schema.events import CausalReasoningEvent
 
@@ -35,7 +36,9 @@ def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> I
     wants_new = job.model is not None or settings.model_fields_set & _ASKS_FOR_NEW_VECTORS
     with_vectors = sum(bool(event.metadata.get("steering_vector")) for event in events)
     if not wants_new and with_vectors == len(events):
-        return (record for event in events for record in _stored_vectors(event))
+        return (
+            record for event in events for record in _stored_vectors(event, job.sources.of(event))
+        )
     if with_vectors:
         job.observer.note(
             f"{with_vectors} of these {len(events)} events have a stored vector, and all are being "
@@ -58,18 +61,20 @@ def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> I
         for cluster in set(clusters.tolist())
     }
     return (
-        to_steering(event, shared[cluster] | {"steering_vector": vector.tolist()})
+        to_steering(
+            event, shared[cluster] | {"steering_vector": vector.tolist()}, job.sources.of(event)
+        )
         for event, vector, cluster in zip(events, vectors, clusters.tolist(), strict=True)
     )
 
 
-def _stored_vectors(event: CausalReasoningEvent) -> Iterator[Record]:
+def _stored_vectors(event: CausalReasoningEvent, source: Source) -> Iterator[Record]:
     written = []
     for metadata in (event.metadata, *event.metadata.get(OTHER_ARRIVALS, ())):
         vectors = {key: metadata.get(key) for key in _VECTOR_KEYS}
         if vectors["steering_vector"] and vectors not in written:
             written.append(vectors)
-            yield to_steering(event, vectors)
+            yield to_steering(event, vectors, source)
 
 
 def _read_vectors(

@@ -61,6 +61,22 @@ class Effect:
         high = self.delta + math.hypot(after_high - after, before - before_low)
         return max(-1.0, low), min(1.0, high)
 
+    def p_value(self) -> float:
+        """Return Fisher's exact one-sided p-value, against no rise."""
+        before, after = self.before, self.after
+        successes = before.successes + after.successes
+        total = _log_choose(before.samples + after.samples, successes)
+        return sum(
+            math.exp(
+                _log_choose(after.samples, k) + _log_choose(before.samples, successes - k) - total
+            )
+            for k in range(after.successes, min(after.samples, successes) + 1)
+        )
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
 
 def can_move(probability: float, threshold: float) -> bool:
     """Say whether text that is sampled with this probability can move P(success) by `threshold`.

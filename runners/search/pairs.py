@@ -1,9 +1,24 @@
-"""What a search for a pivot's partner returns. Nothing here needs torch."""
+"""Choosing, confirming and sizing a preference pair, each on rollouts of its own.
 
+However many candidates were looked at, one is tested, by Fisher's exact test. So a pivot that no
+token differs from gets a pair at most 5% of the time. Nothing here needs torch.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pts.errors import PtsError
+from pts.runners.search.estimates import Effect, Estimate
 from pts.schema.events import CausalReasoningEvent
+from pts.schema.scales import reaches
+from pts.schema.values import Probability
+
+FALSE_POSITIVE_RATE = 0.05
+_PLAIN_LEAD = 0.005
+"""A candidate with this p-value ends the choosing. A weaker lead is too often luck."""
+
+Stage = Literal["choose", "confirm", "size"]
 
 
 class NoPartnerError(PtsError):
@@ -14,10 +29,61 @@ class NoPartnerError(PtsError):
 class Partner:
     label: str
     token_id: int | None
-    prob: float
-    pivot_prob: float
+    prob: Probability
+    pivot_prob: Probability
     """The pivot's own success rate, under the same sampler and grader as `prob`."""
+    confirmed_with: dict[str, str | None] | None = None
+    """The model and grader of the test that confirmed the pair. None if it had no such test."""
 
 
 def helps(event: CausalReasoningEvent) -> bool:
+    """No contradicted finding is paired, so this is also the direction that was confirmed."""
     return (event.prob_delta or 0) > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pairing:
+    measure: Callable[[int, Stage], Estimate]
+    """Samples a batch after a token. No two stages share a rollout."""
+    pivot_id: int
+    pivot_helps: bool
+    min_gap: float
+
+    def plain_partner(self, seen: Mapping[int, Estimate]) -> int | None:
+        """Return the commonest token that earlier rollouts plainly show to go the other way."""
+        own = seen.get(self.pivot_id)
+        for token_id in sorted(seen, key=lambda token_id: (-seen[token_id].samples, token_id)):
+            if own and self._passes(self._gap(own, seen[token_id]), _PLAIN_LEAD):
+                return token_id
+        return None
+
+    def choose(self, candidates: Sequence[int]) -> int:
+        """Return the first candidate that plainly goes the other way, or else the furthest."""
+        own, gaps = self.measure(self.pivot_id, "choose"), {}
+        opposite = Estimate(0 if self.pivot_helps else own.samples, own.samples)
+        if not self._passes(self._gap(own, opposite), FALSE_POSITIVE_RATE):
+            raise NoPartnerError("no token could be told from it with these --num-samples")
+        for token_id in candidates:
+            gap = self._gap(own, self.measure(token_id, "choose"))
+            if self._passes(gap, _PLAIN_LEAD):
+                return token_id
+            gaps[token_id] = gap.delta
+        if not reaches(max(gaps.values()), self.min_gap):
+            raise NoPartnerError("no other token measured the other way")
+        return max(gaps, key=gaps.__getitem__)
+
+    def confirmed_rates(self, partner_id: int) -> tuple[float, float]:
+        """Test the pair, and then return the partner's rate and the pivot's from another batch."""
+        own, other = (self.measure(t, "confirm") for t in (self.pivot_id, partner_id))
+        if not self._passes(self._gap(own, other), FALSE_POSITIVE_RATE):
+            raise NoPartnerError("fresh rollouts did not confirm its partner")
+        own, other = (self.measure(t, "size") for t in (self.pivot_id, partner_id))
+        if self._gap(own, other).delta <= 0:
+            raise NoPartnerError("its pair's estimate contradicts the confirmed direction")
+        return other.rate, own.rate
+
+    def _gap(self, own: Estimate, other: Estimate) -> Effect:
+        return Effect(0, 1, other, own) if self.pivot_helps else Effect(0, 1, own, other)
+
+    def _passes(self, gap: Effect, level: float) -> bool:
+        return reaches(gap.delta, self.min_gap) and gap.p_value() <= level

@@ -1,28 +1,26 @@
 """The other token of a preference pair: one that the model could have written in a pivot's place.
 
-Both tokens have a measured success rate, and the 95% interval of their difference excludes zero.
-Rollouts from the run serve where they show that; otherwise both tokens get fresh rollouts.
+The run's stored rollouts may suggest it. The pair is always confirmed and sized on fresh ones.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 
 from pts.runners.grading.types import UndecidableError
 from pts.runners.models.loading import LanguageModel
 from pts.runners.models.text import decode_after, encode_exactly
 from pts.runners.origins import Place, UnverifiableError, token_id_of
+from pts.runners.run_graders import GraderId
 from pts.runners.sampling.distribution import next_tokens
 from pts.runners.sampling.types import TokenIds
-from pts.runners.search.estimates import Effect, Estimate
-from pts.runners.search.pairs import NoPartnerError, Partner, helps
+from pts.runners.search.estimates import Estimate
+from pts.runners.search.pairs import NoPartnerError, Pairing, Partner, Stage, helps
 from pts.runners.search.scenes import Scenes
 from pts.schema.events import CausalReasoningEvent
-from pts.schema.scales import reaches
 from pts.store.runs import run_rows
-
-_FEWEST_STORED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,66 +30,59 @@ class PartnerSearch:
     num_candidates: int
 
     def find(self, event: CausalReasoningEvent, *, hint: str | None = None) -> Partner:
-        """Return a pivot's partner. `hint` is an unmeasured token that its file suggests."""
-        place = self.scenes.origins.place(event)
+        """Return a pivot's partner. `hint` is a token that its file suggests."""
         try:
-            return (place and self._stored(event, place)) or self._sampled(event, hint)
+            return self._found(event, hint)
         except (UnverifiableError, UndecidableError) as error:
             raise NoPartnerError(str(error)) from error
 
-    def _stored(self, event: CausalReasoningEvent, place: Place) -> Partner | None:
-        # A rollout that passes through the context is a fair sample for whichever token it took.
+    def _found(self, event: CausalReasoningEvent, hint: str | None) -> Partner:
+        scene, origins = self.scenes.of(event), self.scenes.origins
+        model, context, place = scene.engine.model, scene.context, origins.place(event)
+        own_id = token_id_of(model, event.label, event.token_id, context)
+
+        def measure(token_id: int, stage: Stage) -> Estimate:
+            # Streams of their own, apart from the rollouts on which the pivot was chosen too.
+            stream = f"{stage} a partner of {event.event_id}"
+            return Estimate.of(scene.draw((*context, token_id), stream=stream))
+
+        def is_other(token_id: int) -> bool:
+            return token_id != own_id and _reads_as(model, context, token_id) not in (
+                None,
+                event.label,
+            )
+
+        pairing = Pairing(
+            measure=measure, pivot_id=own_id, pivot_helps=helps(event), min_gap=self.min_gap
+        )
+        is_own = origins.is_own(event, model)
+        seen = self._stored(place) if place and is_own else {}
+        partner_id = pairing.plain_partner({t: seen[t] for t in seen if t == own_id or is_other(t)})
+        if partner_id is None:
+            hinted = encode_exactly(model.tokenizer, hint or "") or ()
+            likeliest = next_tokens(model, context, scene.engine.settings.sampling)
+            possible = dict.fromkeys([*hinted[: len(hinted) == 1], *likeliest])
+            if not (others := list(islice(filter(is_other, possible), self.num_candidates))):
+                raise NoPartnerError("the sampler has no other token to draw there")
+            partner_id = pairing.choose(others)
+        label = str(_reads_as(model, context, partner_id))
+        name = event.model_id if is_own and event.model_id not in (None, "unknown") else None
+        grader = GraderId.of(scene.grader)
+        used: dict[str, str | None] = {
+            "model_id": name or model.model_id,
+            "model_revision": model.revision,
+        }
+        used |= {"grader": grader.name, "grader_version": grader.version}
+        return Partner(label, partner_id, *pairing.confirmed_rates(partner_id), used)
+
+    def _stored(self, place: Place) -> dict[int, Estimate]:
+        """Return the success rate after each token that the run's rollouts took at this place."""
         length = len(place.context_ids)
         outcomes: dict[int, list[bool]] = defaultdict(list)
         for start, ids, success in self._rollouts(place.run["run_id"], place.question_index):
             if start <= length + 1 <= len(ids) and ids[:length] == place.context_ids:
                 outcomes[ids[length]].append(success)
-        # Both sides pool every such rollout, not only those on which the search chose the pivot.
-        estimates = {
-            t: Estimate(sum(o), len(o)) for t, o in outcomes.items() if len(o) >= _FEWEST_STORED
-        }
-        own = estimates.pop(event.token_id or 0, None)
-        for token_id, other in sorted(
-            estimates.items(), key=lambda item: (-item[1].samples, item[0])
-        ):
-            if own is not None and self._separates(event, own, other):
-                label = _reads_as(self.scenes.origins.model(event), place.context_ids, token_id)
-                if label not in (None, event.label):
-                    return Partner(str(label), token_id, other.rate, own.rate)
-        return None
-
-    def _sampled(self, event: CausalReasoningEvent, hint: str | None) -> Partner:
-        scene = self.scenes.of(event)
-        engine, model, context = scene.engine, scene.engine.model, scene.context
-        own_id = token_id_of(model, event.label, event.token_id, context)
-        hinted = encode_exactly(model.tokenizer, hint or "") or ()
-        possible = [
-            *hinted[: len(hinted) == 1],
-            *next_tokens(model, context, engine.settings.sampling),
-        ]
-        labels = {token_id: _reads_as(model, context, token_id) for token_id in possible}
-        others = [t for t in labels if t != own_id and labels[t] not in (None, event.label)]
-        if not others:
-            raise NoPartnerError("the sampler has no other token to draw there")
-
-        def measure(token_id: int) -> Estimate:
-            # Its own stream, apart from the rollouts on which the pivot was chosen.
-            stream = f"partner of {event.event_id}"
-            return Estimate.of(scene.draw((*context, token_id), stream=stream))
-
-        own = measure(own_id)
-        for token_id in others[: self.num_candidates]:
-            if not self._separates(
-                event, own, Estimate(0 if helps(event) else own.samples, own.samples)
-            ):
-                break  # not even a token that always goes the other way could be told from it
-            if self._separates(event, own, other := measure(token_id)):
-                return Partner(str(labels[token_id]), token_id, other.rate, own.rate)
-        raise NoPartnerError("no other token measured clearly the other way")
-
-    def _separates(self, event: CausalReasoningEvent, own: Estimate, other: Estimate) -> bool:
-        gap = Effect(0, 1, other, own) if helps(event) else Effect(0, 1, own, other)
-        return reaches(gap.delta, self.min_gap) and gap.interval()[0] > 0
+        return {token_id: Estimate(sum(seen), len(seen)) for token_id, seen in outcomes.items()}
 
     @cached_property
     def _rollouts(self) -> Callable[[str, int], Sequence[tuple[int, TokenIds, bool]]]:

@@ -6,7 +6,7 @@ import torch
 
 import pts
 from pts.exports import files
-from pts.runners.sampling.local import LocalSampler
+from pts.runners.search.scenes import Scene
 from tests import toys
 from tests.samples import latent, legacy_anchor, legacy_token, read_jsonl, write_jsonl
 
@@ -35,9 +35,9 @@ def searched(cli, markov_flags):
 
 
 @pytest.fixture
-def batches(monkeypatch):
-    calls, sample = [], LocalSampler.sample
-    monkeypatch.setattr(LocalSampler, "sample", lambda *a, **k: calls.append(1) or sample(*a, **k))
+def streams(monkeypatch):
+    calls, draw = [], Scene.draw
+    monkeypatch.setattr(Scene, "draw", lambda *a, **k: calls.append(k["stream"]) or draw(*a, **k))
     return calls
 
 
@@ -61,15 +61,26 @@ def test_every_export_loads_in_datasets_with_stable_types(cli, searched):
     (run, _) = cli("runs", "--format", "json").json
     for form in FORMATS:
         only = ["--run", run["run_id"], "--select-layer", 1] if form == "steering" else []
+        only = only or ["--allow-mixed"]
         for name in (f"{form}.jsonl", f"{form}.parquet"):
             assert cli("export", "--format", form, "--output-path", name, *only).code == 0
         as_json, as_parquet = load(f"{form}.jsonl"), load(f"{form}.parquet")
         assert len(as_json) == len(as_parquet) == len(read_jsonl(f"{form}.jsonl"))
+        for record in (as_json[0], as_parquet[0]):
+            named = record["metadata"] if form == "dpo" else record
+            assert all(named[key] == run[key] for key in ("run_id", "model_id", "grader"))
         assert "null" not in str(as_parquet.features)
         for name in {"prob_delta", "query", "label", "pivot_token", "chosen"} & {*as_json.features}:
             assert list(as_json[name]) == pytest.approx(list(as_parquet[name]))
     assert cli("import", "causal_events.parquet", "steering.jsonl").out.count(": 0 added") == 2
     assert "0 rejected" in cli("import", "pivotal_tokens.jsonl", "--warehouse", "other").out
+
+
+def test_a_file_of_two_models_is_refused_unless_it_is_copied_whole(cli, export):
+    write_jsonl("e.jsonl", [legacy_token(), legacy_token(model_id="other")])
+    flags = ["--input-path", "e.jsonl", "--format", "pivotal_tokens", "--output-path", "o.jsonl"]
+    assert "the models differ" in cli("export", *flags).error
+    assert len(export("causal_events", "--input-path", "e.jsonl", "--min-prob-delta", 0)) == 2
 
 
 def test_a_large_file_whose_shape_changes_late_still_loads(export):
@@ -84,9 +95,8 @@ def test_a_large_file_whose_shape_changes_late_still_loads(export):
 
 def test_each_threshold_judges_its_own_scale(export):
     events = [legacy_token(), legacy_token("weak", prob_delta=0.05), {"pivot_token": "unmeasured"}]
-    write_jsonl(
-        "e.jsonl", [*events, latent("loud", 0.9).to_dict(), latent("faint", 0.05).to_dict()]
-    )
+    lens = [latent(*args, model_id="Qwen/Qwen3-0.6B") for args in (("loud", 0.9), ("faint", 0.05))]
+    write_jsonl("e.jsonl", [*events, *(event.to_dict() for event in lens)])
     kept = export("causal_events", "--input-path", "e.jsonl", "--min-score", 0.5)
     assert [record["label"] for record in kept] == [" Wait", "unmeasured", "loud"]
     assert len(export("metatokens", "--input-path", "e.jsonl", "--min-prob-delta", 1)) == 2
@@ -131,9 +141,12 @@ def test_an_empty_export_says_why_and_writes_nothing(cli, flags, cause):
     assert not Path("o.jsonl").exists()
 
 
-def test_pairs_come_from_stored_rollouts_for_both_signs(searched, export, batches):
-    pairs = export("dpo")
-    assert batches == []
+def test_stored_rollouts_choose_a_partner_and_fresh_ones_confirm_it(searched, export, streams):
+    pairs = export("dpo", "--num-samples", 100)
+    assert [stream.split()[0] for stream in streams] == (["confirm"] * 2 + ["size"] * 2) * len(
+        pairs
+    )
+    assert all(pair["metadata"]["counterpart_verified"] for pair in pairs)
     assert_true_to_the_chain(pairs)
     planted = [p for p in pairs if (p["chosen"], p["rejected"]) == (" carry", " drop")]
     assert {p["metadata"]["prob_delta"] > 0 for p in planted} == {True, False}
@@ -142,10 +155,12 @@ def test_pairs_come_from_stored_rollouts_for_both_signs(searched, export, batche
     assert sorted(signs) == [False, False, True, True]
 
 
-def test_a_partner_is_sampled_where_stored_rollouts_are_too_few(cli, markov_flags, export, batches):
+def test_a_partner_is_sampled_where_stored_rollouts_are_too_few(cli, markov_flags, export, streams):
     cli(
         "run",
         *markov_flags,
+        "--search",
+        "bisect",
         "--num-samples",
         4,
         "--max-generations",
@@ -155,9 +170,8 @@ def test_a_partner_is_sampled_where_stored_rollouts_are_too_few(cli, markov_flag
         "--max-prob",
         1,
     )
-    batches.clear()
     pairs = export("dpo", "--num-samples", 200)
-    assert batches and pairs
+    assert pairs and any(stream.startswith("choose") for stream in streams)
     assert_true_to_the_chain(pairs)
 
 
@@ -172,8 +186,27 @@ def test_imported_pivots_are_measured_again_and_a_false_one_gets_no_pair(
     assert [(p["chosen"], p["rejected"]) for p in pairs] == [(" carry", " drop")] * 2
     assert_true_to_the_chain(pairs)
     # The saved tokens carry their partners, so pairing them again needs no model.
-    again = export("dpo", "--input-path", "out.jsonl.tokens.jsonl")
-    assert [p["metadata"] for p in again] == [p["metadata"] for p in pairs]
+    assert [
+        pairs[0]["metadata"][key] for key in ("model_id", "grader", "counterpart_verified")
+    ] == [str(markov_folder), "math", True]
+    saved = ["--input-path", "out.jsonl.tokens.jsonl", "--tokens-output-path", "t.parquet"]
+    assert export("dpo", *saved) == export("dpo", "--input-path", "t.parquet") == pairs
+    edited = read_jsonl("out.jsonl.tokens.jsonl")[0] | {"rejected_token": " We"}
+    (pair,) = export("dpo", "--input-path", write_jsonl("edited.jsonl", [edited]))
+    assert (pair["rejected"], pair["metadata"]["counterpart_verified"]) == (" We", False)
+
+
+def test_a_files_own_rates_verify_nothing(cli, export, markov_folder):
+    claim = {"pivot_context": "<unk> We", "rejected_token": " ponder", "rejected_prob": 0.1}
+    write_jsonl("e.jsonl", [markov_pivot(" think", 0.9, **claim)])
+    for name in ("e.jsonl", "out.jsonl.tokens.jsonl"):
+        (pair,) = export("dpo", "--input-path", name, *["--save-tokens"] * (name == "e.jsonl"))
+        assert (pair["rejected"], pair["metadata"]["counterpart_verified"]) == (" ponder", False)
+    arguments = ["export", "--format", "dpo", "--input-path", "e.jsonl", "--output", "o.jsonl"]
+    assert "counterpart_verified false" in cli(*arguments).err
+    write_jsonl("q.jsonl", [{"question": "<unk>", "answer": 8}])
+    flags = ["--model", markov_folder, "--dataset", "q.jsonl", *toys.UNTRUNCATED]
+    assert "export is empty" in cli(*arguments, *flags).error
 
 
 def test_steering_vectors_are_block_outputs_at_the_real_ids(cli, sql, export):
