@@ -14,18 +14,18 @@ from pts.store.warehouse import Warehouse
 class GraderId:
     name: str = field(compare=False)
     version: str | None
-    """The built-in graders' version, and after a + the hash of any source of the user's."""
+    """The built-in graders' version, or the hash of the source of one of the user's own."""
     function: str
     """The name without its module, since a file that has moved is the same grader."""
 
     @classmethod
     def named(cls, name: str, version: str | None) -> Self:
-        return cls(name, version, name.rpartition(":")[2] if "+" in (version or "") else name)
+        return cls(name, version, name.rpartition(":")[2] if version else name)
 
     @classmethod
     def under(cls, name: str, settings: Mapping[str, Any]) -> Self:
-        parts = settings.get("grader_version", 1), settings.get("grader_source_hash")
-        return cls.named(name, "+".join(str(part) for part in parts if part))
+        version = settings.get("grader_source_hash") or settings.get("grader_version") or 1
+        return cls.named(name, str(version))
 
     @classmethod
     def of(cls, grader: Grader) -> Self:
@@ -34,7 +34,7 @@ class GraderId:
         return cls.under(grader.name, {"grader_source_hash": source_hash})
 
     def __str__(self) -> str:
-        return self.name if self.version is None else f"{self.name} version {self.version[:14]}"
+        return self.name if self.version is None else f"{self.name} version {self.version[:12]}"
 
 
 def graders_of(warehouse: Warehouse, run: Mapping[str, Any]) -> dict[str, GraderId]:

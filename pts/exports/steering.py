@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pts.errors import PtsError
 from pts.exports.settings import Export
 from pts.exports.shapes import Record, to_steering
 from pts.exports.sources import Source
@@ -92,6 +93,8 @@ def _read_vectors(
         except UnverifiableError as error:
             job.left_out[str(error)] += 1
         job.observer.advance_to(done)
+    if len({len(vector) for vector in vectors}) > 1:
+        raise PtsError("these models' vectors differ in width; export one --run or file at a time")
     return kept, np.array(vectors)
 
 

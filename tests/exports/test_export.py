@@ -147,6 +147,7 @@ def test_stored_rollouts_choose_a_partner_and_fresh_ones_confirm_it(searched, ex
         pairs
     )
     assert all(pair["metadata"]["counterpart_verified"] for pair in pairs)
+    assert pairs[0]["metadata"]["grader_version"] == export("pivotal_tokens")[0]["grader_version"]
     assert_true_to_the_chain(pairs)
     planted = [p for p in pairs if (p["chosen"], p["rejected"]) == (" carry", " drop")]
     assert {p["metadata"]["prob_delta"] > 0 for p in planted} == {True, False}

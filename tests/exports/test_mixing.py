@@ -60,7 +60,7 @@ def test_the_same_grader_and_model_go_together_wherever_their_files_are(cli):
     store_run("c3", [latent("ungraded")], kind="enrich")
     assert cli(*EXPORT, "causal_events").code == 0
     (row,) = cli("compare", "a1", "b2", "--format", "json").json
-    assert row["runs"][0] == {"run_id": "a1", "model_id": "m", "grader": "g.py:f version 1+abc"}
+    assert row["runs"][0] == {"run_id": "a1", "model_id": "m", "grader": "g.py:f version abc"}
 
 
 def test_two_models_are_compared_but_not_exported_together(cli):
