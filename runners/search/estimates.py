@@ -22,6 +22,9 @@ class Estimate:
         outcomes = [rollout.success for rollout in rollouts]
         return cls(outcomes.count(True), len(outcomes))
 
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.successes + other.successes, self.samples + other.samples)
+
     @property
     def rate(self) -> float:
         return self.successes / self.samples

@@ -14,11 +14,12 @@ from pts.schema.events import CausalReasoningEvent
 from pts.schema.scales import reaches
 from pts.schema.values import Probability
 
-FALSE_POSITIVE_RATE = 0.05
+Stage = Literal["choose", "confirm", "confirm further", "size"]
+
+_LOOKS: dict[Stage, float] = {"confirm": 0.01, "confirm further": 0.04}
+"""The p-value that confirms after one batch, and after two. Their sum bounds the error rate."""
 _PLAIN_LEAD = 0.005
 """A candidate with this p-value ends the choosing. A weaker lead is too often luck."""
-
-Stage = Literal["choose", "confirm", "size"]
 
 
 class NoPartnerError(PtsError):
@@ -61,7 +62,7 @@ class Pairing:
         """Return the first candidate that plainly goes the other way, or else the furthest."""
         own, gaps = self.measure(self.pivot_id, "choose"), {}
         opposite = Estimate(0 if self.pivot_helps else own.samples, own.samples)
-        if not self._passes(self._gap(own, opposite), FALSE_POSITIVE_RATE):
+        if not self._passes(self._gap(own + own, opposite + opposite), _LOOKS["confirm further"]):
             raise NoPartnerError("no token could be told from it with these --num-samples")
         for token_id in candidates:
             gap = self._gap(own, self.measure(token_id, "choose"))
@@ -74,13 +75,24 @@ class Pairing:
 
     def confirmed_rates(self, partner_id: int) -> tuple[float, float]:
         """Test the pair, and then return the partner's rate and the pivot's from another batch."""
-        own, other = (self.measure(t, "confirm") for t in (self.pivot_id, partner_id))
-        if not self._passes(self._gap(own, other), FALSE_POSITIVE_RATE):
+        if not self._is_confirmed(partner_id):
             raise NoPartnerError("fresh rollouts did not confirm its partner")
         own, other = (self.measure(t, "size") for t in (self.pivot_id, partner_id))
         if self._gap(own, other).delta <= 0:
             raise NoPartnerError("its pair's estimate contradicts the confirmed direction")
         return other.rate, own.rate
+
+    def _is_confirmed(self, partner_id: int) -> bool:
+        own = other = Estimate(0, 0)
+        for stage, level in _LOOKS.items():
+            own += self.measure(self.pivot_id, stage)
+            other += self.measure(partner_id, stage)
+            gap = self._gap(own, other)
+            if self._passes(gap, level):
+                return True
+            if gap.delta <= 0:
+                break
+        return False
 
     def _gap(self, own: Estimate, other: Estimate) -> Effect:
         return Effect(0, 1, other, own) if self.pivot_helps else Effect(0, 1, own, other)

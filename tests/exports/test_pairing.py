@@ -1,6 +1,7 @@
 """The error rate, power and bias of a preference pair, on tokens whose rates are known."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -33,6 +34,21 @@ def test_where_no_token_matters_few_pivots_get_a_pair(rate):
     assert len(pairs_of([rate] * 11, pivot_helps=rate == 0.5)) <= 50
 
 
+def test_the_confirmation_holds_its_rate_whatever_chose_the_partner():
+    """Here the choosing always sees a gap that is not there."""
+    rng, confirmed = np.random.default_rng(0), 0
+
+    def measure(token, stage):
+        is_fresh = stage.startswith("confirm")
+        return Estimate(int(rng.binomial(50, 0.5)) if is_fresh else 50 * (token == 0), 50)
+
+    pairing = Pairing(measure=measure, pivot_id=0, pivot_helps=True, min_gap=0)
+    for _ in range(2000):
+        with suppress(NoPartnerError):
+            confirmed += bool(pairing.confirmed_rates(pairing.choose([1])))
+    assert 0.02 < confirmed / 2000 <= 0.05
+
+
 def test_the_one_partner_among_ten_candidates_is_found():
     found = pairs_of([0.7] * 10 + [0.3], trials=300)
     assert sum(partner == 10 for partner, _ in found) >= 0.9 * 300
@@ -40,7 +56,7 @@ def test_the_one_partner_among_ten_candidates_is_found():
 
 def test_a_small_gap_is_not_reported_high():
     gaps = [gap for _, gap in pairs_of([0.6] + [0.4] * 10)]
-    assert len(gaps) > 500 and np.mean(gaps) == pytest.approx(0.2, abs=0.012)
+    assert len(gaps) > 750 and np.mean(gaps) == pytest.approx(0.2, abs=0.012)
 
 
 def test_the_p_value_is_fishers():
