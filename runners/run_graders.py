@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pts.errors import PtsError
-from pts.runners.grading.types import Grader
 from pts.store.runs import run_rows
 from pts.store.warehouse import Warehouse
 
@@ -26,12 +25,6 @@ class GraderId:
     def under(cls, name: str, settings: Mapping[str, Any]) -> Self:
         version = settings.get("grader_source_hash") or settings.get("grader_version") or 1
         return cls.named(name, str(version))
-
-    @classmethod
-    def of(cls, grader: Grader) -> Self:
-        """Return the id that a run would give this grader today."""
-        source_hash = getattr(grader, "source_hash", None)
-        return cls.under(grader.name, {"grader_source_hash": source_hash})
 
     def __str__(self) -> str:
         return self.name if self.version is None else f"{self.name} version {self.version[:12]}"

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
 
+from pts.runners.grading.built_in import GRADER_VERSION
 from pts.runners.grading.types import UndecidableError
 from pts.runners.models.loading import LanguageModel
 from pts.runners.models.text import decode_after, encode_exactly
 from pts.runners.origins import Place, UnverifiableError, token_id_of
-from pts.runners.run_graders import GraderId
 from pts.runners.sampling.distribution import next_tokens
 from pts.runners.sampling.types import TokenIds
 from pts.runners.search.estimates import Estimate
@@ -67,12 +67,13 @@ class PartnerSearch:
             partner_id = pairing.choose(others)
         label = str(_reads_as(model, context, partner_id))
         name = event.model_id if is_own and event.model_id not in (None, "unknown") else None
-        grader = GraderId.of(scene.grader)
+        # A grader of the user's own has a source hash, which is empty for a Python object.
+        version = getattr(scene.grader, "source_hash", str(GRADER_VERSION)) or None
         used: dict[str, str | None] = {
             "model_id": name or model.model_id,
             "model_revision": model.revision,
         }
-        used |= {"grader": grader.name, "grader_version": grader.version}
+        used |= {"grader": scene.grader.name, "grader_version": version}
         return Partner(label, partner_id, *pairing.confirmed_rates(partner_id), used)
 
     def _stored(self, place: Place) -> dict[int, Estimate]:
