@@ -153,7 +153,7 @@ def test_only_an_unedited_card_is_replaced(hub, upload):
     card = hub.files["README.md"]
     assert b"3 rows" in card
     licensed = card.replace(b"---\n", b"---\nlicense: mit\n", 1)
-    for own in (b"# Mine\n", b"\xff", card + b"Cite us.\n", licensed):
+    for own in (b"# Mine \xff\n", card + b"Cite us.\n", licensed):
         hub.files = {"README.md": own}
         assert "Kept the README.md" in upload()
         assert (hub.files["README.md"], hub.files["tokens.jsonl"].count(b"\n")) == (own, 3)

@@ -5,11 +5,14 @@ from pathlib import Path
 import pytest
 
 import pts
+from pts.cli.latent import _strongest
+from pts.reports import markdown_report
 from pts.reports.colours import colour_at
+from pts.reports.contents import open_contents
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.search.resampling import Batches
 from pts.schema.records import Decision, SuccessCurve
-from tests.reports import warehouses
+from pts.store.warehouse import Warehouse
 from tests.reports.browser import chromium, opened, settled
 from tests.reports.warehouses import PROMPT_LENGTH, pivot, placed, store_run, trace
 from tests.samples import anchor, latent, read_jsonl
@@ -118,20 +121,17 @@ def test_no_export_holds_a_contradicted_finding(stored, cli, form):
 
 
 def test_interventions_start_before_a_finding_that_stands(stored):
-    from pts.cli.latent import _strongest
-    from pts.store.warehouse import Warehouse
-
     assert _strongest(Warehouse(), None, 1) == ["before sound"]
 
 
 def test_reports_rank_and_colour_by_what_was_confirmed(stored, cli):
     assert "confirmed to help, which this estimate contradicts" in cli("show").out
-    cli("report", "--output", "report.md")
-    assert '| " hurts" | hurts, contradicted | 0.1 | 0.9 |' in Path("report.md").read_text()
+    with open_contents(Warehouse()) as contents:
+        blocks = list(markdown_report._blocks(contents, (), []))
+    assert any('| " hurts" | hurts, contradicted | 0.1 | 0.9 |' in str(block) for block in blocks)
+    exhibits = {block.name: block.rows for block in blocks if not isinstance(block, str)}
+    assert [row["label"] for row in exhibits["pivots"]] == [" sound"] and "anchors" not in exhibits
     cli("report")
-    exhibits = {e["name"]: e for e in warehouses.data_of()["runs"][0]["exhibits"]}
-    assert [row["label"] for row in warehouses.records_of(exhibits["pivots"])] == [" sound"]
-    assert "anchors" not in exhibits
     with chromium() as browser, opened(browser, "report.html") as page:
         assert "▲ +0.25" in page.inner_text("button.entry")
         assert page.inner_text("[data-focus=helps] sup") == "▲"
