@@ -39,19 +39,22 @@ def pointer(
     Example:
       pts tasks pointer --seed 17 --output tasks
     """
+    from pts.exports.files import count_same_tasks
     from pts.ingest.pointer import Split, generate, published_splits
 
-    files = {}
+    splits = []
     for usual in published_splits(cyclic=cyclic):
         wanted = deep_depths if usual.name == "depth_test" else depths
         rows = (train_rows if usual.name == "train" else test_rows) or usual.rows
         split = Split(usual.name, rows, parse_numbers(wanted) if wanted else usual.depths)
-        next(
-            generate(seed, split, cyclic=cyclic)
-        )  # a bad depth stops us before any file is written
-        files[f"{split.name}.jsonl"] = generate(seed, split, cyclic=cyclic)
-    for name, records in files.items():
-        _write(output and output / name, records, dry_run=dry_run)
+        path = output and output / f"{split.name}.jsonl"
+        # A bad depth, or a file of another set, stops us before any file is written.
+        next(generate(seed, split, cyclic=cyclic))
+        if path and path.exists() and not dry_run:
+            count_same_tasks(path, generate(seed, split, cyclic=cyclic))
+        splits.append((path, split))
+    for path, split in splits:
+        _write(path, generate(seed, split, cyclic=cyclic), dry_run=dry_run)
 
 
 def terminal(

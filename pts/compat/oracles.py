@@ -161,7 +161,7 @@ def load_dataset(
         sample_size=sample_size,
         seed=seed,
     )
-    if any(message.role != "system" for q in dataset.questions for message in q.history):
+    if any(question.history for question in dataset.questions):
         raise PtsError("a searcher takes one message, and these questions have more; use `pts run`")
     return [
         {

@@ -54,17 +54,23 @@ def write_tasks(path: Path, records: Records) -> int:
     """
     if path.suffix.lower() in (".parquet", ".csv", ".tsv", ".xlsx"):
         raise PtsError(f"{path} would hold JSONL; name a .jsonl file")
-    lines = (json.dumps(record, sort_keys=True, separators=(",", ":")) + "\n" for record in records)
     if path.exists():
-        with open_text(path) as earlier:
-            is_same = [old == new for old, new in zip_longest(earlier, lines)]
-        if not all(is_same):
-            raise PtsError(
-                f"{path} holds something else, and is never overwritten; name a new place"
-            )
-        return len(is_same)
-    with _jsonl_file(path) as file:
-        return sum(1 for line in lines if file.write(line.encode()))
+        return count_same_tasks(path, records)
+    with _jsonl_file(path, overwrite=False) as file:
+        return sum(1 for line in _task_lines(records) if file.write(line.encode()))
+
+
+def count_same_tasks(path: Path, records: Records) -> int:
+    """Return the number of tasks in a file that holds just these, and refuse any other file."""
+    with open_text(path) as earlier:
+        is_same = [old == new for old, new in zip_longest(earlier, _task_lines(records))]
+    if not all(is_same):
+        raise PtsError(f"{path} holds something else, and is never overwritten; name a new place")
+    return len(is_same)
+
+
+def _task_lines(records: Records) -> Iterator[str]:
+    return (json.dumps(record, sort_keys=True, separators=(",", ":")) + "\n" for record in records)
 
 
 def write_rejects(beside: Path, rejects: Records) -> Path:
@@ -82,10 +88,10 @@ def write_rejects(beside: Path, rejects: Records) -> Path:
 
 
 @contextmanager
-def _jsonl_file(path: Path) -> Iterator[Any]:
+def _jsonl_file(path: Path, *, overwrite: bool = True) -> Iterator[Any]:
     is_zipped = path.suffix.lower() == ".gz"
     with (
-        replace_file(path) as file,
+        replace_file(path, overwrite=overwrite) as file,
         gzip.GzipFile("", "wb", fileobj=file, mtime=0)
         if is_zipped
         else nullcontext(file) as output,

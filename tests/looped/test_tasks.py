@@ -118,3 +118,10 @@ def test_tasks_never_replace_other_tasks(cli):
     assert Path("train.jsonl").read_bytes() == written
     terminal = ["tasks", "terminal", "--input", "test.jsonl", "--output"]
     assert "would hold JSONL" in cli(*terminal, "t.parquet").error
+
+
+def test_a_folder_with_one_file_of_another_set_gets_no_file(cli):
+    Path("depth_test.jsonl").write_text("mine\n")
+    error = cli("tasks", "pointer", "--output", ".", *SMALL, "--seed", 1).error
+    assert "depth_test.jsonl holds something else" in error
+    assert {p.name: p.read_text() for p in Path().glob("*.jsonl")} == {"depth_test.jsonl": "mine\n"}

@@ -132,7 +132,7 @@ def test_the_maths_grader_agrees_with_gsm8k_labels(outside_data):
         if isinstance(item, dict)
     ]
     assert len(agreements) == 2000
-    assert sum(agreements) >= 1996
+    assert all(agreements)
 
 
 def test_worker_threads_grade_as_the_main_thread_does():

@@ -93,7 +93,9 @@ class Values:
             is_concluded = stance.CONCLUDES.search(claim.sentence)
             answers = claim.echo >= _ANSWERS and claim.echo > last.echo and "=" not in claim.value
             answers &= bool(is_concluded) or not self.wanted.is_given(claim.value)
-            is_stressed = claim.is_bold and not last.is_bold and not self.wanted.is_given(claim.value)
+            is_stressed = (
+                claim.is_bold and not last.is_bold and not self.wanted.is_given(claim.value)
+            )
             if (is_stressed and (claim is claims[0] or answers)) or (
                 (is_stressed or answers) and not last.is_a_step
             ):
