@@ -117,7 +117,8 @@ def _refuse_stray_golds(dataset: QuestionSet) -> None:
 
 
 def _is_a_variable(gold: str, query: str) -> bool:
-    return gold.islower() and gold != "a" and gold in re.findall(r"[\w']+", query)
+    is_named = gold.islower() and gold != "a" and gold in re.findall(r"[\w']+", query)
+    return is_named or bool(re.search(r"(?i)\bwhat is (?:the|its) (?:\w+ )?symbol", query))
 
 
 def _names_no_option(dataset: QuestionSet, question: Question) -> PtsError:

@@ -18,9 +18,10 @@ TOLERANCE = Fraction(1, 10**6)
 _T = TypeVar("_T")
 _IN_ORDER = re.compile(
     r"(?i)(?<!any )\border\b(?! to)|\b(?:sort|arrange|rank|sequence|respectively|ascending)"
+    r"|\b(?:descending|chronolog|alphabetical|\w+est (?:first|to \w+est))"
 )
 _MAKES_ANOTHER_NAME = {"new", "north", "south", "east", "west", "northern", "southern", "non"}
-_PERSON = re.compile(r"(?:[A-Z][\w.'-]* (?:[a-z]{2,3} )?){1,3}[A-Z][a-z]\w+(?:,? [JS]r\.?)?")
+_PERSON = re.compile(r"(?:[A-Z][\w.'-]* (?:(?!and)[a-z]{2,3} )?){1,3}[A-Z][a-z]\w+(?:,? [JS]r\.?)?")
 _PLACES = set(map(stem, ["where", "city", "town", "country", "state", "capital", "island"]))
 _TITLES = {"sir", "president", "dr", "king", "queen", "general", "jr", "sr"}
 _KINDS_OF_PLACE = {"mount", "lake", "river", "ocean"}
@@ -50,8 +51,8 @@ def same_quantity(gold: Quantity, given: Quantity, tolerance: Fraction = TOLERAN
     pairs = [(gold.value, given.value)]
     if gold.is_percent != given.is_percent:
         pairs.append((gold.value / 100**gold.is_percent, given.value / 100**given.is_percent))
-    elif gold.measure and given.measure and gold.measure[0] == given.measure[0]:
-        pairs = [(gold.value, given.value * given.measure[1] / gold.measure[1])]
+    elif gold.measure and given.measure and gold.measure.kind == given.measure.kind:
+        pairs = [(gold.value, given.measure.convert(given.value, to=gold.measure))]
     # Below 0.1 the slack shrinks with the value, or every tiny answer would equal zero.
     return any(abs(a - b) <= tolerance * min(Fraction(1), abs(a) * 10) for a, b in pairs)
 
@@ -114,10 +115,11 @@ def _paired(
 def _same_part(gold: Part, given: Part, tolerance: Fraction) -> bool:
     if len(gold.name) == len(given.name) == 1 and gold.name != given.name:
         return False
+    as_percent = [s for s in given.spellings if "%" in s and "%" in "".join(gold.spellings)]
     return any(
         _same_spelling(a, b, tolerance, is_named=bool(gold.name))
         for a in gold.spellings
-        for b in given.spellings
+        for b in as_percent or given.spellings
     )
 
 
@@ -150,8 +152,15 @@ def _runs(wanted: Sequence[str], said: Sequence[Word]) -> Iterator[tuple[int, in
         for count, word in enumerate(said[start : start + len(wanted) + 2], start=1):
             text += word.text
             if stem(text) == joined and (count == len(wanted) or not re.search(r"\d", text)):
-                yield said[start].start, word.end
+                following = said[start + count : start + count + 1]
+                if not any(_goes_on(text, word.text) for word in following):
+                    yield said[start].start, word.end
                 break
+
+
+def _goes_on(name: str, following: str) -> bool:
+    """Say whether the next word makes another name of it, as in north-west."""
+    return name in ("north", "south") and following in ("east", "west")
 
 
 def _stands_alone(run: tuple[int, int], sentence: str, asked: set[str]) -> bool:

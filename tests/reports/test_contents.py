@@ -29,7 +29,7 @@ def test_each_exhibit_is_just_what_its_sql_gives(cli):
     exhibits = [exhibit for page in pages for exhibit in page.exhibits]
     # The last of each kind is a hostile one, where there is one.
     chosen = {e.name: e for e in exhibits[::-1]}, {e.name: e for e in exhibits}
-    assert len(chosen[0]) == 24
+    assert len(chosen[0]) == 25
     connection = pts.connect()
     for exhibit in {e.sql: e for kinds in chosen for e in kinds.values()}.values():
         expected = [rounded(exhibit.key | row) for row in exhibit.rows]

@@ -11,7 +11,7 @@ from tests import toys
 
 # Model-labelled. A case that the graders get wrong has `is_missed`.
 REPLIES = [
-    json.loads(line) for line in Path(__file__).with_name("replies.jsonl").read_text().splitlines()
+    json.loads(line) for line in Path(__file__).with_name("replies.jsonl").read_bytes().splitlines()
 ]
 LARGEST = "Which planet is the largest?"
 WITH_OPTIONS = f"{LARGEST}\nA. Earth\nB. Jupiter\nC. Mars\nD. Saturn"
@@ -109,3 +109,20 @@ def test_the_summary_counts_rollouts_with_no_answer(cli, sql, tmp_path):
     assert 0 < unsure < stored
     assert sql("select unanswered_rollouts as n from questions") == [{"n": unsure}]
     assert f"{unsure:,} of {stored:,} rollouts gave no readable answer" in result.out + result.err
+
+
+def test_a_run_of_earlier_graders_is_regraded_before_it_is_sampled_from(
+    cli, sql, markov_flags, monkeypatch
+):
+    search = ["run", *markov_flags, "--max-examples", 1, "--max-generations", 2]
+    pairs = ["export", "--run", "latest", "--format", "dpo", "--output-path", "pairs.jsonl"]
+    with monkeypatch.context() as patch:
+        patch.setattr("pts.runners.grading.choose.GRADER_VERSION", 1)
+        cli(*search)
+    assert "grader_version" in cli("replay").error
+    assert "pts regrade" in cli(*pairs).error
+    assert cli("regrade").code == cli(*pairs).code == 0
+    assert "Starting run" in cli(*search).err
+    assert [run["kind"] for run in sql("from runs order by run_number")] == [
+        *("search", "regrade", "search")
+    ]

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from fractions import Fraction
 
 from pts.runners.grading.canonical.numbers import SCALES, measure_of
 
@@ -62,7 +63,7 @@ def respelt(text: str, query: str, *, is_list: bool) -> str:
     """Respell the numbers of a reply. Where a list is expected, `3,5` and `4 800` are each two."""
     text = _in_english_style(text, is_list, bool(_GROUPS_BY_DOTS.search(f"{query} {text}")))
     # Number words are mostly steps or pronouns, so they count in a clause without digits.
-    clauses = re.split(r"(, | because | since | \()", text)
+    clauses = re.split(r"([,;:] | because | since | \()", text)
     text = "".join(c if re.search(r"\d", c) else in_digits(c) for c in clauses)
     for pattern, replacement in _IDIOMS:
         text = re.sub(pattern, replacement, text)
@@ -98,11 +99,13 @@ def in_one_unit(text: str) -> str:
 
     def total(match: re.Match[str]) -> str:
         large, small = measure_of(match[2]), measure_of(match[4])
-        if not (large and small and large[0] == small[0] and large[1] > small[1] * int(match[3])):
+        if not (large and small and large.kind == small.kind):
             return match[0]
-        if large[0] == "money":
+        if large.size <= small.size * int(match[3]):
+            return match[0]
+        if large.kind == "money":
             return f"${match[1]}.{int(match[3]):02}"
-        return f"{int(match[1]) * large[1] / small[1] + int(match[3])} {match[4]}"
+        return f"{large.convert(Fraction(match[1]), to=small) + int(match[3])} {match[4]}"
 
     return re.sub(r"(?<![\d.])(\d{1,9}) ?([a-z]+)(?:,| and)? (\d{1,9}) ?([a-z]+)", total, text)
 

@@ -7,6 +7,16 @@ from typing import NamedTuple
 SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 FUNCTIONS = "sqrt|sin|cos|tan|cot|sec(?=\\()|log|ln|exp|pi"
 
+
+class Unit(NamedTuple):
+    kind: str
+    size: Fraction
+    zero: Fraction = Fraction(0)
+
+    def convert(self, value: Fraction, *, to: "Unit") -> Fraction:
+        return (value * self.size + self.zero - to.zero) / to.size
+
+
 _MEASURES = {
     "length": "mm millimeter 1/1000, cm centimeter 1/100, m meter 1, km kilometer 1000, "
     "inch inches 0.0254, ft foot feet 0.3048, yd yard 0.9144, mi mile 1609.344",
@@ -19,11 +29,28 @@ _MEASURES = {
     "money": "cent ¢ 1/100, dollar usd 1",
     "era": "bc bce -1, ad ce 1",
 }
+_CELSIUS = Unit("temperature", Fraction(1))
+_FAHRENHEIT = Unit("temperature", Fraction(5, 9), zero=Fraction(-160, 9))
 _UNITS = {
-    name: (measure, Fraction(entry.split()[-1]))
+    name: Unit(measure, Fraction(entry.split()[-1]))
     for measure, entries in _MEASURES.items()
     for entry in entries.split(", ")
     for name in entry.split()[:-1]
+} | {
+    **dict.fromkeys(("°c", "celsius"), _CELSIUS),
+    **dict.fromkeys(("°f", "fahrenheit"), _FAHRENHEIT),
+    "kelvin": Unit("temperature", Fraction(1), zero=Fraction("-273.15")),
+}
+_SI_NAMES = {"A": "ampere", "V": "volt", "W": "watt", "J": "joule", "N": "newton", "Pa": "pascal"}
+_SI_NAMES |= {"Hz": "hertz", "Ω": "ohm", "mol": "mole", "eV": "electronvolt", "cal": "calorie"}
+_SI_PREFIXES = {"n": "nano -9", "μ": "micro -6", "m": "milli -3", "": " 0", "k": "kilo 3"}
+_SI_PREFIXES |= {"M": "mega 6", "G": "giga 9"}
+# Their symbols differ by letter case alone, as mW and MW do.
+_SI_UNITS = {
+    spelling: Unit(name, Fraction(10) ** int(power))
+    for symbol, name in _SI_NAMES.items()
+    for short, (long, power) in ((k, v.split(" ")) for k, v in _SI_PREFIXES.items())
+    for spelling in (short + symbol, long + name, f"{long}{name}s")
 }
 _DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _QUANTITY = re.compile(
@@ -54,8 +81,7 @@ class Quantity(NamedTuple):
     """What follows the number, such as `apples` or `km`."""
 
     @property
-    def measure(self) -> tuple[str, Fraction] | None:
-        """What a known unit measures, and its size."""
+    def measure(self) -> Unit | None:
         return measure_of(self.unit)
 
 
@@ -82,8 +108,10 @@ def quantity(text: str) -> Quantity | None:
     return Quantity(value, bool(match["percent"]), unit)
 
 
-def measure_of(unit: str) -> tuple[str, Fraction] | None:
-    name = unit.strip().lower().replace("tre", "ter")
+def measure_of(unit: str) -> Unit | None:
+    if unit.strip() in _SI_UNITS:
+        return _SI_UNITS[unit.strip()]
+    name = re.sub(r"^degrees? ", "", unit.strip().lower().replace("tre", "ter"))
     return _UNITS.get(name) or (_UNITS.get(name.removesuffix("s")) if len(name) > 2 else None)
 
 

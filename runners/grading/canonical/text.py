@@ -34,6 +34,7 @@ _BEFORE_NFKC = (
 _LATEX = (
     (r"(?<=\d)(?:\{,\}|,?\\[,!]) ?(?=\d{3}(?!\d))", ","),
     (r"(?<=\d)\{,\}(?=\d)", "."),
+    (r"\{([:.])\}", r"\1"),
     (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])|\\!", ""),
     (r"(?<!\\)\\(?:[,;: ]|q?quad\b)", " "),
     (r"\\[dtc]frac", r"\\frac"),
@@ -57,7 +58,7 @@ def tidy(text: str) -> str:
         text = unicodedata.normalize("NFKC", text.translate(_SIGNS)).translate(_SIGNS)
         text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
     text = _MATH.sub(lambda m: OPEN + " ".join(m[m.lastindex or 0].split()) + CLOSE, text)
-    for pattern, replacement in _LATEX if "\\" in text else ():
+    for pattern, replacement in _LATEX if "\\" in text or "{" in text else ():
         text = re.sub(pattern, replacement, text)
     return text
 

@@ -19,6 +19,7 @@ _MARKED_RIGHT = re.compile(
 )
 _MARKED_WRONG = re.compile(r"(?i)[❌✗✘]|\b(?:incorrect|wrong|false|not correct)\b")
 _CLAUSE_END = re.compile(r"(?i)[,;] | (?:and|but|to|into|from|while) ")
+_SUMS_UP = re.compile(r"(?i)(?:all|none|both) of (?:the above|these)")
 _LONGEST_STATED = 6
 
 
@@ -155,8 +156,7 @@ class Choices:
     def _by_text(self, sentence: str) -> str | None:
         letters, text = self.letters, plain(sentence)
         spans = {s: k for k, option in letters.options.items() for s in mentions(option, text)}
-        # "carbon" within "carbon dioxide" is no mention of its own.
-        whole = [s for s in spans if not any(o != s and o[0] <= s[0] < s[1] <= o[1] for o in spans)]
+        whole = stance.outermost(list(spans))
         stances = {span: stance.asserts(text, span, letters.query) for span in whole}
         if letters.wants_several:
             return letters.joined(spans[s] for s in whole if stances[s] is not False) or None
@@ -164,6 +164,7 @@ class Choices:
             return UNCLEAR
         asserted = [span for span in whole if stances[span]]
         asserted = [span for span in asserted if not stance.in_aside(text, span[0])] or asserted
+        asserted = [s for s in asserted if _SUMS_UP.match(text, s[0])] or asserted
         if len({spans[span] for span in asserted}) > 1:
             start, end = _answering_clause(text, letters.query)
             named = {spans[span] for span in asserted if start <= span[0] < end}

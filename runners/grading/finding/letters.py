@@ -24,13 +24,13 @@ _BEFORE_A_DIRECT_PICK = re.compile(
 _PICKS = re.compile(
     r"(?i)(?:\b(?:is|are|it's|that's|be|choose|pick|select|say|guess|go(?:ing)? (?:with|for)|leaves"
     r"|matches|correspond\w* (?:to|with)|points? to|lean\w* towards?|left with|closest to|making"
-    r"|so|therefore|thus|hence|ist|es|est)|[→⇒选是]|=>|->)"
+    r"|so|therefore|thus|hence|is \w+ what|is what|ist|es|est)|[→⇒选是]|=>|->)"
     rf"(?:\W|\b(?:us|with|the|both|either|\w+ly)\b|{_KIND})*$"
 )
 _APPROVES = re.compile(
     r"(?i)\W*(?:(?:is|are|seems|looks|must be) )?(?:\w+ly |both |all |therefore )?(?:the )?"
     r"(?:only |most )?(?:correct|right|best|true|accurate|appropriate|likely"
-    r"|fits|remains|it\W*$)(?!\w)"
+    r"|fits|one that fits|remains|it\W*$)(?!\w)"
 )
 _APPROVES_LATER = re.compile(
     r"(?i)\b(?:(?:it|this|that|which)(?: is|'s| must be)|making it|and is) (?:therefore )?"

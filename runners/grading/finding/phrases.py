@@ -16,10 +16,16 @@ _LISTED_LINE = re.compile(rf"{_BULLET}[\w' -]{{1,30}}")
 _FILLER = re.compile(
     r"(?i)\W*(?:let|to (?:find|determine|answer)|okay|hmm|well\W*$|I (?:recall|need))"
 )
-_OVERRULES = re.compile(r"(?i)(?:but )?(?:actually|wait)\b")
+_OVERRULES = re.compile(r"(?i)^(?:but )?(?:actually|wait)\b|\b(?:is|was) (?:therefore|thus)\b")
 _TURNS = re.compile(r"(?i)(?:but|however)\b")
-_DIRECT = re.compile(r"(?i)(?:it|that|this|they|he|she)(?:'s| is| was| would be| are| were)\b")
-_CLAUSE_END = re.compile(r", (?:and|while) |; ")
+_DIRECT = re.compile(
+    r"(?i)(?:it|that|this|they|he|she)(?:'s| is| was| would be| will be| are| were)\b"
+)
+_CLAUSE_END = re.compile(r", (?:and|while|so) |; | (?:and|but|while) (?=\w+ (?:is|was|has)\b)")
+_CANNOT_TELL = re.compile(
+    r"\bI (?:can ?not|can't) (?:answer|(?:determine|tell|say) (?:the answer|which))"
+    r"|; it (?:\w+ )?depends"
+)
 _LONGEST_STATED = 6
 _LONGEST_BARE = 4
 
@@ -71,11 +77,13 @@ class Phrases:
     def _most_direct(self, offers: list[str], sentences: list[str], is_revision: bool) -> str:
         def directness(sentence: str) -> float:
             opens = sentence == sentences[0] and not is_revision
-            is_bare = len(sentence.split()) <= _LONGEST_BARE and " is " not in sentence
+            is_bare = len(sentence.split()) <= _LONGEST_BARE and not re.search(
+                r" is |: \d", sentence
+            )
             return (
                 stance.echo(self.query, sentence)
                 + opens * (0.25 + bool(is_bare or _DIRECT.match(sentence)))
-                + 0.5 * bool(stance.emphasised(sentence))
+                + (1 if _DIRECT.match(sentence) else 0.5) * bool(stance.emphasised(sentence))
             )
 
         best = max(reversed(offers), key=directness)
@@ -86,9 +94,10 @@ class Phrases:
 
     def _claim(self, sentence: str) -> str:
         text = plain(sentence)
-        spans = self.mentions(text)
+        spans = stance.outermost(self.mentions(text))
         stances = [stance.asserts(text, span, self.query) for span in spans]
-        if None in stances:
+        main = [s for s, at in zip(stances, spans, strict=True) if not stance.in_aside(text, at[0])]
+        if None in (main or stances) or (spans and _CANNOT_TELL.search(text, spans[-1][1])):
             return UNCLEAR
         if self._stresses_another(sentence):
             return text
@@ -102,12 +111,20 @@ class Phrases:
         return UNCLEAR if spans or GIVES_UP.search(text) else text
 
     def _is_outdone(self, text: str, span: Span) -> bool:
-        """Say whether another clause takes up more of the question, and has a name of its own."""
+        """Say whether another clause takes up more of the question, and has its own answer."""
         own = _CLAUSE_END.split(text[: span[0]])[-1] + _CLAUSE_END.split(text[span[0] :])[0]
         asked = set(words(stance.ask_of(self.query))) | FUNCTION_WORDS
-        return self.is_name and any(
+        is_about_another = not stance.echo(self.query, own) and re.match(
+            r"[A-Z]\w+ (?:is|was)", own
+        )
+        return any(
             stance.echo(self.query, clause) > stance.echo(self.query, own)
-            and any(clause[w.start].isupper() and w.text not in asked for w in words_in(clause)[1:])
+            and any(
+                (clause[w.start].isupper() if self.is_name else is_about_another)
+                and w.text not in asked
+                for w in words_in(clause)
+                if w.start or clause[: w.end] in self.query
+            )
             for clause in _CLAUSE_END.split(text)
         )
 
@@ -126,7 +143,7 @@ class Phrases:
 
     def _is_final(self, sentence: str) -> bool:
         turns = _TURNS.match(sentence) and stance.echo(self.query, sentence) >= 0.5
-        return bool(stance.CONCLUDES.match(sentence) or _OVERRULES.match(sentence) or turns)
+        return bool(stance.CONCLUDES.match(sentence) or _OVERRULES.search(sentence) or turns)
 
     def _offers(self, sentence: str) -> bool:
         """Say whether it puts forward anything of the kind that is asked for."""

@@ -12,7 +12,9 @@ GIVES_UP = re.compile(
     r"""(?ix)\b(?:none[ ]of[ ](?:the|these|them) | neither | no[ ]idea | unknown | unclear
     | (?:can[ ]?not|can't|impossible[ ]to|unable[ ]to)(?:[ ]be)?
         [ ](?:determin|decid|tell|say|answer|know|choos)
-    | (?:not[ ]enough|insufficient)[ ]info | (?:don't|do[ ]not)[ ]know | undetermined
+    | (?:(?:not|\w+n't)(?:[ ]\w+)?[ ]enough|insufficient)[ ](?:info|data)
+    | would[ ](?:take|need|require)[ ](?:more|further)[ ](?:calc|work|info|data)
+    | (?:don't|do[ ]not)[ ]know | undetermined
     | unanswerable | (?:no|n't[ ]a)[ ](?:definit|single|clear)\w*[ ]answer
     | it[ ](?:\w+[ ])?depends | not[ ]sure\W*$)"""
 )
@@ -21,6 +23,7 @@ _BREAKS_OFF = re.compile(
     r"""(?x)(?:\b(?:the|an?|of|to|and|or|but|we|is|are|was|be|by|so|then|let|me|with|for|that|which
         |from|has|have|get|gives|need|must|will|if|because|since|equals|plus|minus|her|his|their
         |per|at|as|than|on|into|[TS]he|We|I|So|Then|Let|Now)
+    | \b(?:need|have|want|going)[ ]to[ ][a-z]+ | \bwhether[ ][a-z ]+
     | [,:=+*/(\[{\\^$-] | \\[a-z]+(?<!pi)(?<!infty) | \{[^{}]* | \([^()\]]*
     | (?<!=[ ])(?<![\d.])\d+[ ]?[-+*/x][ ]\$?[\d.]+)[. ]*$"""
 )

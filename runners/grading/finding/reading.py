@@ -19,8 +19,8 @@ UNCLEAR = ""
 """What a reader returns for a hedge: it ends the search, where None lets it go on."""
 
 _NEXT_QUESTION = re.compile(
-    r"\n[ \t#*]*(?:Q|Question|Problem|Exercise|User|Human|Frage|Pregunta|Вопрос|Задача"
-    r"|问题|問題|问)(?: ?\d+)?[ *]*:"
+    r"\n[ \t#*]*(?:Q|Question|Problem|Exercise|User|Human|Passage|Context|Frage|Pregunta"
+    r"|Вопрос|Задача|问题|問題|问)(?: ?\d+)?[ *]*:"
 )
 # A question of the dataset's kind, unlike one that a model asks itself or its reader.
 _ASKS_ANEW = re.compile(
@@ -33,21 +33,26 @@ _TAKES_BACK = re.compile(
       | (?:that|this)[ ](?:can't|cannot|isn't|doesn't[ ](?:seem|look))(?:[ ]be)?[ ](?:right|correct)
       | I[ ](?:made[ ]an?[ ](?:\w+[ ])?(?:mistake|error)|mis(?:read|calculated|counted|sed|spoke)
           |forgot|overlooked|was[ ]wrong|meant?\b|take[ ]that[ ]back|(?:was[ ])?(?:mix|confus)\w+)
+      | I(?:'m|[ ]am)[ ](?:mixing|confusing) | (?<=[.!?]\s)sorry,(?=[ ]I\b)
       | my[ ](?:\w+[ ]){1,2}(?:was|is)[ ](?:wrong|incorrect)
       | my[ ](?:mistake|apologies|bad) | oops | scratch[ ]that | correction(?=\W*:)
       | on[ ](?:second[ ]thought|reflection) | let[ ]me[ ](?:redo|correct|fix|start[ ]over)
-      | (?:wait|actually|hmm+|sorry)\W{1,4}no\b | no\W{1,4}(?:wait|sorry|actually))
+      | (?:wait|actually|hmm+|sorry)\W{1,4}no\b | no\W{1,4}(?:wait|sorry|actually|h\w+[ ]on))
     | (?<=[.!?]\s)No,(?=[ ](?:it|that)) | (?:\.\.\.|—)[ ]?(?:no|sorry|wait), | 不对 | 错了"""
 )
 _OF_OTHERS_MISTAKES = re.compile(rf"(?ix)\b{OTHERS_THINK}(?:(?!\b(?:I|wait)\b).)*")
 _DOUBTS = re.compile(
     r"(?i)(?:(?<=[.!?—–]\s)|(?<=[\n—])|^\s*)(?:(?:but|oh|hmm+),? )?"
-    r"(?:wait|actually|hmm+|hold on|let me (?:reconsider|rethink|re-?calculate|recompute))\b"
+    r"(?:wait|actually|hmm+|hold on|hang on"
+    r"|let me (?:reconsider|rethink|re-?calculate|recompute))\b"
 )
 _TURNS = re.compile(r"(?:[.!?]\s+|\n|^\W*)(?:But|However|Wait|Actually)\b|^\W*but\b")
 _CONFIRMS = re.compile(
     r"(?i)\b(?:yes|yep|checks out|confirm\w*|still|stands|holds|works|matches|same|consistent"
     r"|(?<!not )(?:correct|right|fine|good))\b|[✓✔✅]"
+)
+_KEEPS = re.compile(
+    r"(?i)\b(?:keep|(?:stick|stay) with|stand by) my (?:\w+ )?(?:answer|choice)\W*$"
 )
 _WAVERS = re.compile(
     rf"(?i)\W{{0,9}}(?:or\W+(?:it |is it |{MAYBE})|(?:(?:but|(?:al)?though|however|then again)\W+)?"
@@ -83,6 +88,8 @@ def final_answer(text: str, reader: Reader) -> str | None:
     """Read the `answering_part` of a response."""
     marked = statements(text)
     firm = [statement for statement in marked if not statement.is_supposed]
+    if marked and not firm and (GIVES_UP.search(text, marked[-1].end) or prose_of(text).is_cut):
+        return None
     # A what-if is the answer only of a reply that reaches no other.
     for statement in marked[-1:] if not firm else ():
         if "would" in text[statement.start : statement.end]:
@@ -96,7 +103,11 @@ def final_answer(text: str, reader: Reader) -> str | None:
         answer = reader.stated(statement, marked, text) if statement.text else UNCLEAR
         if answer is not None or GIVES_UP.search(statement.text):
             return _after(answer, statement, text[statement.end :], reader) or None
-    return reader.implied(_revision(text) or prose_of(text)) or None
+    if revision := _revision(text):
+        return reader.implied(revision) or None
+    second = _second_thoughts(text)
+    changed = second and not second.is_cut and reader.implied(second)
+    return changed or reader.implied(prose_of(text)) or None
 
 
 def _after(answer: str | None, statement: Statement, rest: str, reader: Reader) -> str | None:
@@ -104,10 +115,8 @@ def _after(answer: str | None, statement: Statement, rest: str, reader: Reader) 
     if _WAVERS.match(rest):
         return None
     if revision := _revision(rest):
-        return reader.implied(revision)
-    doubt = _DOUBTS.search(rest)
-    if doubt and not _CONFIRMS.search(rest, doubt.end()):
-        second = prose_of(rest[doubt.end() :], is_revision=True)
+        return answer if _KEEPS.search(revision.text) else reader.implied(revision)
+    if second := _second_thoughts(rest):
         return None if second.is_cut else reader.implied(second) or answer
     if _TURNS.search(rest) and not statement.is_boxed and not statement.is_heading:
         later = prose_of(rest, is_revision=True)
@@ -115,6 +124,14 @@ def _after(answer: str | None, statement: Statement, rest: str, reader: Reader) 
         if statement.is_supposed or CONCLUDES.match(last) or emphasised(last):
             return reader.implied(later._replace(text=last, sentences=[last])) or answer
     return answer
+
+
+def _second_thoughts(text: str) -> Prose | None:
+    """Return what follows a doubt that nothing after it lays to rest."""
+    doubt = _DOUBTS.search(text)
+    if doubt and not _CONFIRMS.search(text, doubt.end()):
+        return prose_of(text[doubt.end() :], is_revision=True)
+    return None
 
 
 def _revision(text: str) -> Prose | None:

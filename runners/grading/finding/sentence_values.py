@@ -26,7 +26,7 @@ _AS_A_RESULT = re.compile(
         | made|leaves?|left[ ]with|costs?|takes?|took|needs?|earns?|pays?|paid|spends?|spent|saves?
         | remains?|total(?:[ ]of|s)?|an?[ ](?:\w+[ ]){{1,2}}of
         | (?:simplif|com|amount|round|bring)\w*[ ](?:\w+[ ]){{0,2}}to) | :)
-    (?:[ ](?:us|you|him|her))?(?:\W|{_NEARLY}|a[ ]total[ ]of)*$"""
+    (?:[ ](?:us|you|him|her))?(?:\W|{_NEARLY}|a[ ]total[ ]of|an?[ ])*$"""
 )
 _AS_A_CIRCUMSTANCE = re.compile(
     r"(?i)\b(?:in|for|of|per|on|at|from|by|over|after|all|each|every|the|those|these|his|her|their"
@@ -50,6 +50,7 @@ _IN_OTHER_WORDS = re.compile(
     rf"(?i)(?: ?[^\W\d]+){{0,2}}\W*(?:\(|≈|which is|i\.e)(?:\W|or|an?|{_NEARLY})*"
 )
 _OR_ELSE = re.compile(rf"(?i) (?:to|-) |.*(?:though|but)\b.*{stance.MAYBE}\W*")
+_UNIT = re.compile(r"\** ?((?:degrees? (?=[CFK]))?[a-zA-Z/¢μΩ]+)(?![\w^]| per\b)")
 _MOST_VALUES = 60
 
 
@@ -66,6 +67,8 @@ class Wanted:
     """Whether it is a time or a ratio."""
 
     def respelt(self, text: str) -> str:
+        if self.noun:
+            text = re.sub(rf"[a-z-]+ {self.noun}\b", lambda counted: in_digits(counted[0]), text)
         return respelt(text, self.query, is_list=self.count > 1 or not self.is_number)
 
     def result(self, formula: str) -> str:
@@ -140,14 +143,14 @@ class SentenceValues:
         is_tuple = mention.text.startswith("(") and quantity(mention.text) is None
         own = re.compile(rf"(?<![\d.,]){re.escape(result_of(mention.text))}(?![.,]?\d)")
         is_bold = any(own.search(undecorated(bold)) for bold in stance.emphasised(text))
-        nouns = re.match(r"\W{0,3}(?: \w+){0,2}", after)
+        nouns = re.match(r"[*%)]{0,3}(?: \w+){1,2}", after)
         clause = _CLAUSE_END.split(before)[-1] + _CLAUSE_END.split(after)[0]
         cues = (
             (5, is_bold),
             (3, is_computed),
             (2, is_predicate and not is_computed),
             (2, stance.CONCLUDES.search(text, 4, mention.start) or _SUMS_UP.search(before)),
-            (2, nouns and stem(wanted.noun) in map(stem, nouns[0].lower().split())),
+            (3.5, nouns and stem(wanted.noun) in map(stem, nouns[0].lower().split())),
             (3 if wanted.is_difference else -3, re.match(rf"\W* (\w+ )?{_COMPARES} than", after)),
             (-2, is_circumstance and not is_computed),
             (-3, _AS_THE_WHOLE.search(before) and not is_computed),
@@ -211,13 +214,15 @@ class SentenceValues:
         return re.sub(r"\b[a-z] (?:is|equals)\b", "", self._text[left.end : right.start])
 
     def _with_unit(self, mention: Mention) -> str:
-        unit = re.match(r"\** ?([a-zA-Z/¢]+)(?![\w^]| per\b)", self._text[mention.end :])
+        if mention.text.endswith("°") and (scale := re.match(r"[CF]\b", self._text[mention.end :])):
+            return mention.text + scale[0]
+        unit = _UNIT.match(self._text, mention.end)
         has_unit = unit and measure_of(unit[1]) and quantity(result_of(mention.text))
         return f"{mention.text} {unit[1]}" if unit and has_unit else mention.text
 
     def _in_the_unit_asked_for(self, value: str) -> list[str]:
         number, asked = quantity(value), measure_of(self._wanted.noun)
         own = number and number.measure
-        if number and own and asked and own[0] == asked[0] and own != asked:
-            return [str(number.value * own[1] / asked[1])]
+        if number and own and asked and own.kind == asked.kind and own != asked:
+            return [str(own.convert(number.value, to=asked))]
         return []

@@ -20,7 +20,7 @@ DOUBTED = re.compile(rf"(?i)\b{MAYBE}")
 OR = r"(?:or|oder|ou|o|или|或者?|还是|または)"
 NEGATION = re.compile(r"(?i)\b(?:not|never|cannot|neither|nor|no|except)\b|n't\b")
 OTHERS_THINK = r"""(?:(?:many|some|most|people|others|you|one|students)\b[\w' ]{0,50}?
-        \b(?:think|believe|assume|guess|say|expect|pick|choose|confuse)
+        \b(?:think|believe|assume|guess|say|claim|argue|expect|pick|choose|confuse)
     | tempt\w+ | misconception | mistakenly | common[ ](?:mistake|error|trap|pitfall)
     | (?:wrong|naive|intuitive)[ ](?:answer|approach) | first[ ](?:thought|instinct|guess)
     | (?:initially|at[ ]first|originally),?[ ](?:I[ ])?(?:thought|said|got) | I[ ]thought
@@ -28,8 +28,9 @@ OTHERS_THINK = r"""(?:(?:many|some|most|people|others|you|one|students)\b[\w' ]{
 
 _DENIED_BEFORE = re.compile(
     r"""(?ix)(?:\b(?:not|never|cannot|neither|nor|than|unlike|instead[ ]of|except|besides|despite
-        | as[ ]opposed[ ]to|compared[ ](?:to|with)|followed[ ]by|ahead[ ]of|rul\w+[ ]out
-        | versus|vs\.?|eliminat\w+|exclud\w+
+        | as[ ]opposed[ ]to|compared[ ](?:to|with)|followed[ ]by|beating|rul\w+[ ]out
+        | ahead[ ]of(?:[ ]both[ ]\w+[ ]and)?
+        | versus|vs\.?|eliminat\w+|exclud\w+|behind|(?:is|are|was|there's)[ ]no
         | (?:confused|mistaken)[ ](?:with|for)|nicht|pas) | n't | 不是)
     (?:[ ](?:think|believe|say)[ ](?:that[ ])?(?:it|that|this)(?:'s|[ ]is|[ ]was))?
     (?:[^\w,;:.]|\b(?:the|an?|in|at|on|by|be|option|choice|even|just|(?!only)\w+ly)\b){0,24}$"""
@@ -54,11 +55,13 @@ _ASIDE = re.compile(
           | which(?![ ](?:gives|equals|means|leaves|makes|brings|comes|\w+s[ ]to)))
       | \b(?:because|since|(?:even[ ])?though|although|compared))\b
     (?:(?!,[ ]|;|\b(?:so|therefore|thus)\b).)*
+    | ^comparing[ ](?:\S+,[ ])*\S+[ ]and[ ]\S+,
     | (?<![\w)}\\])\((?:[^()]|\([^()]*\))*\)"""
 )
 _SET_ASIDE = re.compile(
     r"""(?ix)(?:\b(?:although|though|while|whereas)\b | ,[ ](?:which|who|where|whose)\b
-    | ^(?:between|among|of[ ]the[ ]two)\b | \bwith\b(?=.*[ ](?:second|close|behind)))[^,;]*$"""
+    | ^(?:between|among|of[ ]the[ ]two)\b | \bwith\b(?=.*[ ](?:second|close|behind)))[^,;]*$
+    | ^(?:comparing|between|among|of)[ ](?:\w+,[ ])*(?:\w+[ ]and[ ])?$"""
 )
 _GIVES_A_REASON = re.compile(
     r"(?i)\w.*\b(?:because|since)\b(?:(?!\b(?:so|therefore|it is)\b)[^,;])*$"
@@ -72,7 +75,8 @@ _DESCRIBES_ANOTHER = re.compile(
     r"""(?x)(?P<name>[A-Z][\w'-]+),[ ](?:an?|the|his|her|one[ ]of|ein\w*|un\w?|l[ea]|el)
         [ ](?:(?!\b(?:is|was|are|were)\b)[^,])*
         [ ](?:of|to|with|by|before|after|behind|von|de|di)[ ](?:the[ ])?$
-    | [ ](?P<verb>beat|defeated|outscored|overtook|preceded|(?:came|happened)[ ]before)[ ](?:the[ ])?$"""
+    | [ ](?P<verb>beat|defeated|outscored|overtook|preceded|(?:came|happened)[ ]before)
+        [ ](?:the[ ])?$"""
 )
 _LONGER_PLACE = re.compile(r"(?<=[a-z] )(?!Mount|Lake|River)(?P<name>[A-Z][a-z]+) $")
 _ASKS_FOR_A_PLACE = re.compile(r"(?i)\bwhere\b|\b(?:city|town|country|state|capital|located)\b")
@@ -91,6 +95,7 @@ _SELDOM_REPEATED = re.compile(
     r"(?i)\bwhat (?:year|day|date|time)\b|,? in (?:\S+|simplest form)\?$|\$[^$ ][^$]*[^$ ]\$(?!\d)"
     r"|^(?:find|calculate|compute|evaluate|determine|solve|simplify|give|name)\b"
 )
+_SUBJECT = re.compile(r"(?i)\b(?:what is|what was|find) the (\w+(?: \w+)?) (?:of|for|in)\b")
 _REACH = 200
 
 
@@ -108,7 +113,7 @@ def asserts(sentence: str, span: Span, query: str) -> bool | None:
     if (
         is_denied(sentence, start)
         or is_dismissed(sentence, end, query)
-        or _SET_ASIDE.search(before)
+        or _is_set_aside(before, query)
         or _OVERRULED_AFTER.match(after)
         or is_reason
         or (other and other[other.lastindex or 0] not in ask_of(query))
@@ -134,6 +139,11 @@ def is_dismissed(sentence: str, end: int, query: str) -> bool:
     return bool(_DISMISSED_AFTER.match(sentence, end) or _NEGATED_AFTER.match(sentence, end))
 
 
+def outermost(spans: list[Span]) -> list[Span]:
+    """Leave out a mention within another, as "carbon" is within "carbon dioxide"."""
+    return [s for s in spans if not any(o != s and o[0] <= s[0] < s[1] <= o[1] for o in spans)]
+
+
 def in_aside(sentence: str, start: int) -> bool:
     """Say whether a place is in brackets or in a subordinate clause."""
     return any(a <= start < b for a, b in _asides(sentence))
@@ -147,6 +157,9 @@ def emphasised(sentence: str) -> list[str]:
 
 def echo(query: str, sentence: str) -> float:
     """Return the share of the question's own words that a sentence takes up."""
+    subject = _SUBJECT.search(ask_of(query))
+    if subject and re.search(rf"(?i)(?:^\W*|\bthe ){subject[1]} (?:is|was)\b", sentence):
+        return 1.0
     asked = _topic_asked(query)
     return len(asked.intersection(topic_of(sentence))) / len(asked) if asked else 0.0
 
@@ -154,7 +167,9 @@ def echo(query: str, sentence: str) -> float:
 @lru_cache(maxsize=256)
 def ask_of(query: str) -> str:
     """Return the sentence that asks, without the story before it or the options after it."""
-    sentences = [s.strip() for s in re.split(r"(?<=[.?!])\s+|\n", query) if s.strip()]
+    sentences = [
+        s.strip() for s in re.split(r"(?:(?<=[.?!])|(?<=[.?!]['\"]))\s+|\n", query) if s.strip()
+    ]
     prose = [s for s in sentences if not _LISTED_OR_A_LABEL.match(s)]
     asking = [s for s in prose if s.endswith("?") or _QUESTION_LABEL.match(s)] or prose or [""]
     return _QUESTION_LABEL.sub("", asking[-1])
@@ -171,8 +186,22 @@ def _asides(sentence: str) -> list[Span]:
     return [match.span() for match in _ASIDE.finditer(sentence)]
 
 
+def _is_set_aside(before: str, query: str) -> bool:
+    """A relative clause that takes up the question answers it: "Mozart, who was born in"."""
+    aside = _SET_ASIDE.search(before)
+    leads_to_it = aside and re.fullmatch(
+        r", wh\w+ (?!.*\bthan\b).*?\b([a-z]+) (?:is|was|in|by|the) ", aside[0]
+    )
+    return bool(aside) and not (leads_to_it and echo(query, leads_to_it[1]))
+
+
 def _is_listed(before: str, initial: str, after: str, query: str) -> bool:
     """Say whether a phrase is one of several of its kind. "Paris, France" is one place."""
+    paired = re.match(r" and (\w+) (?:are|were) both\b", after)
+    if " or " in query and (
+        (paired and paired[1] in query) or (before.endswith(" and ") and " both " in after[:11])
+    ):
+        return True
     item = "X" if initial.isupper() else "x"  # as one item, its own commas make no list
     listed = _LIST.search(before + item + after)
     if not listed or not listed.start() <= len(before) < listed.end():

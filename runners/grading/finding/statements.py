@@ -11,7 +11,8 @@ from pts.runners.prose import first_sentence
 _BOX = re.compile(
     r"\\(?:boxed|fbox|framebox)(?:\s*(\{)|[ ](-?[\w.]*\w))|<\|begin_of_box\|>(.*?)<\|"
 )
-_ANSWER = r"""(?:answers?(?:[ ](?:choice|option|letter)s?)?|final[ ]result
+_ANSWER = r"""(?:answers?(?:[ ](?:choice|option|letter)s?)?
+    |final[ ](?:result|choice|selection|verdict)
     |(?:correct|right|best)[ ](?:option|choice|one|letter|statement|response)s?)"""
 _ELSEWHERE = r"""antwort|réponse|respuesta|resposta|risposta|antwoord|ответ|jawaban(?:nya)?|jibu
     |cevap|odpowiedź|đáp[ ]án|उत्तर|উত্তর|الإجابة|الجواب"""
@@ -27,9 +28,10 @@ _MARKER = re.compile(
     # With a colon it must open its clause, unlike "to check the answer:".
     | (?P<heading>(?:^|(?<=[.!?,;{{][ ])|(?<=[{{>。])|\b(?=final[ ]))[^\w\n]{{0,8}}
         (?:(?:the|my|our|so|final|correct|corrected|revised|short|exact)[ _]){{0,3}}
-        (?:{_ANSWER}|ans)[*_"'}} ]{{0,4}}(?:[:=]|[-—–](?=[ ])|$)
+        (?:{_ANSWER}|ans|(?<=my[ ])(?:choice|pick)|(?<=")(?:choice|option|result)(?="))
+        (?:[ ]\([\w/ ]{{1,30}}\))?[*_"'}} ]{{0,4}}(?:[:=]|[-—–](?=[ ])|$)
       | ^A:(?=[ ]*[-$€£¥]*\.?\d)(?![^\n]*\nB:)
-      | <(?:final_)?answer>)
+      | <(?:final_)?answer> | (?-i:Finish)\[)
     | \b(?:{_ELSEWHERE})(?:[ ](?:final|finale|correcta?|correcte))?[* ]{{0,3}}
         (?::|[—–-][ ]|(?:ist|lautet|est|es|é|è|is|adalah|ni|là|है)\b)
     | (?:答案|答え|正解|答|정답|답|คำตอบ)[* ]{{0,3}}(?:应该|應該)?(?::|是|为|為|选|は|은|คือ)|故选
@@ -41,6 +43,7 @@ _LEAD_IN = re.compile(r"\}?(?:[\s:*_,]|(?<=\n)#+ )*")
 _SUPPOSED = re.compile(
     r"(?i)\b(?:if|unless|otherwise|without|suppos\w+|assuming|whether|in that case|had)\b"
 )
+_ELSEWHERE_OR_ELSE = re.compile(r"(?:In(?:side)?|On|At|Under) (?:an?|another) [^,]+,")
 _NOT_THE_MODELS = re.compile(
     r"(?i)\b(?:wrong|incorrect|intuitive|naive|common|obvious|initial|previous|earlier|first"
     r"|original|your|his|her|their|another|(?:check|verify|sure|ensure) (?:that )?(?:the|our|my)"
@@ -105,7 +108,7 @@ def _marked(marker: re.Match[str], text: str) -> Statement | None:
     padding = "" if is_below else "is: "
     sentence = first_sentence(padding + rest).removeprefix(padding).partition("\n")[0]
     is_conditional = "would" in lead[-6:] + marker[0] and (
-        _SUPPOSED.search(sentence) or " only " in f" {sentence}"
+        _SUPPOSED.search(sentence) or " only " in f" {sentence}" or _ELSEWHERE_OR_ELSE.match(lead)
     )
     is_supposed = _is_supposed(lead) or bool(is_conditional)
     if marker["after"]:  # as in "B is the correct answer"

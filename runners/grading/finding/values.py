@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from pts.runners.grading.canonical.formulas import parts_of
@@ -17,6 +17,9 @@ from pts.runners.grading.finding.statements import Statement
 
 _BETWEEN_LISTED_BOXES = re.compile(rf"(?:[ ,;]|\b(?:and|{stance.OR}|[a-z]\w? ?=))+")
 _IS_A_NEXT_STEP = re.compile(r"(?i)\W*(?:then|next|now|after|add|subtract|multipl|divid|round)")
+_GIVES_THE_REASON = re.compile(r"(?:That|This)(?:'s| is) because\b")
+_IS_DIRECT = re.compile(r"It(?:'s| is| was)\b|There (?:are|were) \S+:")
+_ITEM = re.compile(r"\s*[-*•] [^=]*")
 _ANSWERS = 0.5
 """The share of the question's words from which a sentence reads as its answer."""
 
@@ -75,6 +78,7 @@ class Values:
         opening = first if opens and self._is_outright(first) else None
         if prose.is_cut:
             final = [c for c in claims if stance.CONCLUDES.search(c.sentence) and c.echo > _ANSWERS]
+            final += [b for a, b in pairwise(claims[-2:]) if a == b and b.echo >= _ANSWERS]  # loops
             chosen = final[-1] if final else opening
             return chosen.value if chosen else None
         if len(parts_of(last.value)) < count <= len(claims) and not opening:
@@ -111,6 +115,10 @@ class Values:
             is_restated = last.echo >= 0.75 and not self.wanted.is_given(last.value)
             is_replaced = (concludes or last.is_bold) and last.echo >= opening.echo
             return not (is_replaced or (is_restated and not opening.is_bold))
+        if opening.echo == 1 and last.echo < _ANSWERS and not last.is_bold:
+            return not (
+                stance.CONCLUDES.match(last.sentence) or _IS_A_NEXT_STEP.match(last.sentence)
+            )
         return opening.is_bold and opening.echo > last.echo and not last.is_bold
 
     def _claims(self, sentences: Sequence[str]) -> list[_Claim]:
@@ -118,13 +126,21 @@ class Values:
         own = [s for s in sentences if len(s.split()) < 4 or s.rstrip(".") not in query]
         found = [(sentence, self._main(sentence)) for sentence in own]
         claims = [_Claim(s, v, stance.echo(query, s)) for s, v in found if v is not None]
+        above = list(dropwhile(lambda claim: _ITEM.fullmatch(claim.sentence), reversed(claims)))
+        if above and self.wanted.count == 1 and self._heads_its_parts(above[0]):
+            claims = above[::-1]
         while claims[1:] and self._is_an_afterthought(claims):
             claims.pop()
         return claims
 
+    def _heads_its_parts(self, claim: _Claim) -> bool:
+        return claim.sentence.rstrip("* ").endswith(":") and not self.wanted.is_given(claim.value)
+
     def _is_an_afterthought(self, claims: Sequence[_Claim]) -> bool:
-        """Say whether the last is a what-if, or has only a number word where others have digits."""
+        """Say whether the last is a reason, a what-if, or a number word after digits."""
         last, has_digits = claims[-1], [bool(re.search(r"\d", c.sentence)) for c in claims]
+        if _GIVES_THE_REASON.match(last.sentence) and not claims[-2].is_a_step:
+            return not self.wanted.is_given(claims[-2].value)
         if " would " in last.sentence and "would" not in self.wanted.query:
             is_answered = claims[-2].echo >= (last.echo or _ANSWERS) or claims[-2].is_bold
             return is_answered and not last.is_a_step and not stance.CONCLUDES.match(last.sentence)
@@ -132,7 +148,7 @@ class Values:
         return not has_digits[-1] and any(has_digits) and not is_final
 
     def _is_outright(self, claim: _Claim) -> bool:
-        is_direct = claim.echo >= _ANSWERS or re.match(r"It(?:'s| is| was)\b", claim.sentence)
+        is_direct = claim.echo >= _ANSWERS or _IS_DIRECT.match(claim.sentence)
         is_new = "=" not in claim.sentence and not self.wanted.is_given(claim.value)
         return claim.is_bare or bool(is_direct and is_new)
 

@@ -16,12 +16,16 @@ _IDIOMS = {
     "yes": r"(?:yep|yeah|absolutely|definitely|indeed)",
     UNCLEAR: r"(?:maybe|perhaps|possibly)",
 }
-_HEDGE = re.compile(rf"(?i){_EITHER}\W*(?:or|and|/)\W*(?:maybe )?{_EITHER}")
-_CONCEDED = re.compile(r"(?i)(?:\bis|'s) true that\b(?=.*\bbut\b)|(?<=while it is )true")
+_HEDGE = re.compile(rf"(?i){_EITHER}\W*(?:or|and|/)\W*(?:(?:it )?{stance.MAYBE} )?{_EITHER}")
+_LISTS_BOTH = re.compile(r"(?i)\W*(?:yes\W+no|true\W+false)\W*")
+_CONCEDED = re.compile(
+    r"(?i)(?:\bis|'s) true that\b(?=.*\bbut\b)|(?:(?<=while it is )|(?<=while it's ))true"
+)
 _EVALUATED = re.compile(r"(?:=|\b(?:is|to|gives|get)) ?((?:True|False)\W*(?:because.*)?)$")
 # Inside a sentence "no" is mostly a determiner, as in "there is no doubt".
 _DETERMINES = re.compile(r" (?!(?:because|since|as|it|he|she|they)\b)\w")
 _CLAUSE_END = re.compile(r"(?i), (?:but|yet|and|since|as|so) |[;:] | because |^(?:however|so),? ")
+_ASSURES = re.compile(r"(?i)\bno (?:doubt|question)\b")
 _OPEN = re.compile(rf"(?i)\b(?:whether|if|might|may|{stance.MAYBE})\b")
 _STRESS = frozenset(topic_of("indeed actually really certainly definitely therefore thus cannot"))
 
@@ -32,12 +36,14 @@ class YesOrNo:
 
     def stated(self, statement: Statement, earlier: Sequence[Statement], text: str) -> str | None:
         said = _said(statement.text)
-        is_worked = said is None and statement.is_heading
+        is_worked = said is None and statement.is_heading and not GIVES_UP.search(statement.text)
         return self.implied(prose_of(statement.passage)) if is_worked else said
 
     def implied(self, prose: Prose) -> str | None:
         if not prose.sentences:
             return None
+        if _LISTS_BOTH.fullmatch(prose.text):
+            return UNCLEAR
         first, last = prose.sentences[0], "" if prose.is_cut else prose.sentences[-1]
         if GIVES_UP.search(last) and _said(first) is None:
             return UNCLEAR
@@ -61,7 +67,7 @@ class YesOrNo:
             return None
         own = "|".join(word for word in words(ask) if word[4:] and word.isalpha()) or "$^"
         sentence = re.sub(rf"(?i)\b(?:im|in|un|il|ir)(?=(?:{own})\b)", "not ", plain(sentence))
-        for clause in reversed(_CLAUSE_END.split(sentence)):
+        for clause in reversed(_CLAUSE_END.split(_ASSURES.sub("", sentence))):
             said = [word for word in topic_of(clause) if word not in _STRESS]
             # It has all of the question's words, or some of them and no others.
             is_short_form = set(said) - {asked[0]} and len(said) * 2 >= len(asked)
