@@ -6,9 +6,10 @@ from decimal import Decimal
 from typing import Any
 
 from pts.errors import PtsError
-from pts.ingest.named_records import Record, is_filled, value_of
+from pts.ingest.named_records import Record, is_filled, structure_in, value_of
 from pts.schema.values import to_json
 
+_ANSWER_FIELDS = ("text", "value", "aliases", "target")
 _FORMULA_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)")
 _GROUPED = re.compile(r"[-−]?\d{1,3}([\xa0\u202f\u2009'’]\d{3})+([.,]\d+)?")
 _WITH_DECIMAL_COMMA = re.compile(
@@ -18,15 +19,19 @@ _WORTH_A_LOOK = {
     r"(?i)n/?a|nan|null|[-–—?]": "If they mean that there is none, leave them empty.",
     r"\([$€£]?\d[\d.]*\)|\d[\d.,]*-": "If they are negative, write them with a leading minus.",
     r"\d{3}( [1-9]\d\d)+": "Each is a list; if it is one number, write it without spaces.",
-    r"\[\s*['\"].*\]": "If each lists several right answers, give the file as JSONL or Parquet.",
+    r"\[\s*['\"].*\]": "If each lists several right answers, store it as a list, not as text.",
 }
 
 
 def answers_of(value: Any) -> tuple[str, ...]:
-    """Return each acceptable answer as text. SQuAD and TriviaQA keep theirs in an object."""
-    if isinstance(value, dict) and value.keys() & {"text", "value", "aliases"}:
-        found = answers_of([value.get(key) for key in ("text", "value", "aliases")])
+    """Return each acceptable answer as text. SQuAD, TriviaQA and DROP keep theirs in an object."""
+    if isinstance(value, dict) and value.keys() & _ANSWER_FIELDS:
+        found = answers_of([value.get(key) for key in _ANSWER_FIELDS])
         return tuple(dict.fromkeys(found))
+    if isinstance(value, dict) and isinstance(value.get("spans"), list):  # all of them are needed
+        date = [value_of(value.get("date"), part) for part in ("day", "month", "year")]
+        whole = ", ".join(dict.fromkeys(answers_of(value["spans"]))) or " ".join(answers_of(date))
+        return answers_of(value.get("number")) or answers_of(whole)
     if isinstance(value, list):
         return tuple(answer for item in value for answer in answers_of(item))
     if not is_filled(value):
@@ -38,7 +43,10 @@ def answers_of(value: Any) -> tuple[str, ...]:
 
 def answers_in(record: Record, column: str | None, delimiter: str | None) -> tuple[str, ...]:
     """Return the same, less the number format of a spreadsheet that saved a CSV file."""
-    answers = answers_of(value_of(record, column))
+    cell = value_of(record, column)
+    spelt = structure_in(cell)
+    is_known = isinstance(spelt, dict) and spelt.keys() & {*_ANSWER_FIELDS, "spans"}
+    answers = answers_of(spelt if is_known else cell)
     for answer in filter(_FORMULA_ERROR.fullmatch, answers if delimiter else ()):
         raise PtsError(
             f"its {column} is the spreadsheet error {answer}; mend it, or leave it empty"

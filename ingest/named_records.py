@@ -55,6 +55,8 @@ class NamedRecords:
         raise PtsError(
             f"{self.name} has no column {' or '.join(keys)} that holds values; its columns are "
             f"{brief(self.columns, 200)}. Name the right one with {flag}"
+            + ", or add a header row"
+            * bool(self.delimiter)
         )
 
 
@@ -141,11 +143,14 @@ def _is_a_total(entry: Entry, delimiter: str | None) -> bool:
 
 
 def _unwrapped(entry: Entry, keys: Sequence[str]) -> list[Entry]:
-    """Open a wrapper such as {"data": [{...}, ...]}."""
+    """Open a wrapper such as {"data": [{...}, ...]}. BIG-bench's has the task's instruction."""
     lists = [
         value
         for value in (entry.value.values() if isinstance(entry.value, dict) else ())
         if isinstance(value, list) and all(isinstance(item, dict) for item in value)
         if not value or any(value_of(item, key) is not None for item in value for key in keys)
     ]
-    return [Entry(entry.line, item) for item in lists[0]] if len(lists) == 1 else [entry]
+    if len(lists) != 1:
+        return [entry]
+    shared = {"task_prefix": prefix} if (prefix := entry.value.get("task_prefix")) else {}
+    return [Entry(entry.line, shared | item) for item in lists[0]]

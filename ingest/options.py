@@ -18,12 +18,16 @@ Options = dict[str, str]
 
 _LISTS = (
     *("choices", "options", "answer_choices", "answer_options", "endings", "candidates"),
-    *("multiple_choice_targets", "question.choices"),
+    *("multiple_choice_targets", "question.choices", "mc1_targets", "target_scores"),
 )
-_ONE_OPTION = re.compile(r"(|option|choice|answer|ans|ending|op|opt|sol)_?([a-z]|\d{1,2})")
+_ONE_OPTION = re.compile(
+    r"(|(?:mc_)?(?:option|choice|answer)|ans|ending|op|opt|sol)_?\(?([a-z]|\d{1,2})[).]?"
+)
 _WRONG_OPTIONS = re.compile(
     r"(?:(?:incorrect|wrong)_?(?:answer|option|choice)?|distractor)s?_?(\d*)"
 )
+_BY_CHANCE = 4
+"""So many indices may each happen to be the text of an option too."""
 _INDEX = re.compile(r"\d+(?:\.0+)?")
 
 
@@ -56,7 +60,7 @@ class OptionColumns:
                 continue
             # Columns `a` and `b` may be a sum's terms, and `answer_1` a second right answer.
             is_named = prefix and not (prefix.startswith("ans") and "1" in group)
-            if is_named or (not prefix and "A" in group.values()) or _mostly_name(golds, group):
+            if is_named or (not prefix and "A" in group.get("A", "")) or _mostly_name(golds, group):
                 return cls(apart=[item for item in apart if item[0] in _run_of(list(dict(apart)))])
         return cls()
 
@@ -93,13 +97,33 @@ def first_index(rows: Sequence[tuple[Any, Options]], *, is_typed: bool) -> int |
     if misfits[first] > strangers:
         return None
     is_text = all(isinstance(value, str) and "." not in value for value, o in rows if o and value)
-    if misfits[first] == strangers and is_text:
-        if not is_typed and any(list(o.values())[n - first :][:1] != [str(n)] for n, o in numbers):
+    are_both = misfits[first] == strangers and (is_text or first or len(pairs) > _BY_CHANCE)
+    if are_both and not (is_typed and is_text):
+        if any(list(o.values())[n - first :][:1] != [str(n)] for n, o in numbers):
             raise PtsError(
                 "its answers may be the options' texts or their indices; write them as letters"
             )
-        return None
-    return first
+    elif is_text and not are_both and misfits[0] == misfits[1]:
+        raise PtsError("its answers may count the options from 0 or from 1; write them as letters")
+    return None if are_both else first
+
+
+def marked_options(value: Any, options: Options) -> list[str] | None:
+    """Read a gold answer that has a 0 or a 1 for each option. Return the labels with a 1."""
+    marks = structure_in(value)
+    if isinstance(marks, dict):
+        marks = marks.get("labels", list(marks.values()))
+    is_marked = isinstance(marks, list) and len(marks) == len(options) > 1
+    if is_marked and all(mark in (0, 1) for mark in marks):
+        return [label for label, mark in zip(options, marks, strict=True) if mark]
+    return None
+
+
+def are_texts(rows: Sequence[tuple[Any, Options]]) -> bool:
+    """Say whether the answers are the options' texts, even one that is also a label: vitamin C."""
+    pairs = [(gold, options) for value, options in rows if options for gold in answers_of(value)]
+    is_each = all(gold in options.values() for gold, options in pairs)
+    return is_each and any(gold not in options for gold, options in pairs)
 
 
 def with_options(query: str, options: Options) -> str:
@@ -143,6 +167,10 @@ def _listed(cell: Any) -> Options:
     value = structure_in(cell)
     if isinstance(value, dict) and isinstance(value.get("text"), list):  # as ARC has them
         value = dict(zip(value.get("label") or LABELS, value["text"], strict=False))
+    elif isinstance(value, dict) and isinstance(value.get("choices"), list):  # TruthfulQA
+        value = value["choices"]
+    elif isinstance(value, dict) and "A" not in value and all(v in (0, 1) for v in value.values()):
+        value = list(value)  # BIG-bench scores each option
     elif isinstance(value, str):
         value = listed_options(value) or re.split(r"\n|\|", value) if value.strip() else []
     if isinstance(value, list | tuple):

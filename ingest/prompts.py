@@ -1,8 +1,7 @@
-"""Puts a question together from its record's columns, and refuses to leave a part of it behind."""
+"""Puts a question together from its record's columns."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from statistics import median
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pts.errors import PtsError, brief
@@ -11,6 +10,7 @@ from pts.ingest.entries import column_name
 from pts.ingest.named_records import NamedRecords, Record, is_filled, structure_in, value_of
 
 BEFORE_THE_QUESTION = (
+    "task_prefix",
     *("instruction", "instructions", "context", "contexts", "passage", "passages", "paragraph"),
     *("article", "story", "body", "document", "premise", "premises", "scenario", "narrative"),
 )
@@ -20,20 +20,6 @@ SYSTEM_KEYS = ("system", "system_prompt", "system_message")
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 # As in str.format, but the braces of \boxed{x} are LaTeX's.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\\[a-zA-Z]+\{(?!\{)[^{}]*\}|\{([^\W\d][\w .-]*)\}")
-# Words in the name of a column that is about the answer or the record, and no part of the question.
-_ASIDE = re.compile(
-    r"answer|solution|target|gold|truth|label|explan|explain|rational|reason|\bcot\b|thought|think"
-    r"|response|output|completion|generat|predict|chosen|rejected|attempt|trace|proof|steps?\b|hint"
-    r"|equation|formula|program|decompos|evidence|support|feedback|comment|notes?\b|remark|review"
-    r"|valid|revis|writer|author|canary|licen[cs]e|source|citation|\burl|\bid\b|uid|meta|info\b|tags?\b"
-    r"|categor|topic|subject|domain|type|level|difficult|title|original|translat|tests?\b|reward"
-)
-# Chinese and Japanese have no spaces, and about two characters to a word.
-_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")
-_PROSE_WORDS = 6
-
-Asked = tuple[str, tuple[str, ...]]
-"""All the text that is sent for a question, and its answers."""
 
 
 class Message(NamedTuple):
@@ -52,7 +38,7 @@ class Conversation(NamedTuple):
 def conversation_in(value: Any, key: str) -> Conversation:
     """Read a question that is text, or a list of chat messages."""
     listed = structure_in(value)
-    if not (isinstance(listed, list) and listed and all(map(_is_message, listed))):
+    if not _is_chat(listed):
         value = value.get("stem", value) if isinstance(value, dict) else value
         if not is_filled(value):
             raise PtsError(f"its {key} is empty")
@@ -103,38 +89,28 @@ def text_of(value: Any) -> str:
     lists = list(value.values()) if isinstance(value, dict) else []
     if lists and all(isinstance(own, list) and len(own) == len(lists[0]) for own in lists):
         value = [list(row) for row in zip(*lists, strict=True)]  # titles beside their texts
-    if isinstance(value, dict | list):
-        parts = value.values() if isinstance(value, dict) else value
-        return "\n".join(filter(None, map(text_of, parts)))
+    if isinstance(value, dict):
+        value = [f"{key}: {text}" for key, own in value.items() if (text := text_of(own))]
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(text_of, value)))
     return "".join(answers_of(value))
 
 
-def refuse_unsent(records: NamedRecords, asked: Sequence[Asked], used: Collection[str]) -> None:
-    """Stop at a column that looks like part of the question. `asked` has each record's."""
-    taken = {column_name(column.partition(".")[0]) for column in used}
-    for column in records.columns:
-        name = column_name(column)
-        if name in taken or _ASIDE.search(name.replace("_", " ")):
-            continue
-        if reason := _why_needed(list(map(text_of, records.values(column))), asked):
-            raise PtsError(
-                f"the column {column!r} of {records.name} {reason}, and would not reach the model."
-                f"\nPlace it with --prompt-template '{{{column}}}\\n{{question}}', "
-                "or leave it out with --prompt-template '{question}'"
-            )
-
-
-def _why_needed(cells: Sequence[str], asked: Sequence[Asked]) -> str | None:
-    rows = list(zip(cells, asked, strict=True))
-    new = [cell for cell, (text, _) in rows if cell and cell not in text]
-    restating = sum(text.partition("\n")[0].strip() in cell for cell, (text, _) in rows)
-    if not new or restating > len(new) / 2:
+def fuller_prompt(records: NamedRecords, query_key: str) -> str | None:
+    """Return a `prompt` column of chat messages, which is what a model was to see of a question."""
+    key = records.find(["prompt"])
+    if key is None or key == query_key:
         return None
-    if median(len(_WORD.findall(cell)) for cell in new) >= _PROSE_WORDS:
-        return "holds text"
-    texts, with_cell = {text for text, _ in asked}, {(cell, text) for cell, (text, _) in rows}
-    if 2 * len(texts) <= len(set(asked)) <= len(with_cell):
-        return "tells apart rows that have one question and different answers"
+    pairs = list(zip(records.values(query_key), records.values(key), strict=True))
+    if all(_is_chat(structure_in(prompt)) for _, prompt in pairs):
+        return key
+    if any(
+        text_of(own) != text_of(prompt) and text_of(own) in text_of(prompt) for own, prompt in pairs
+    ):
+        raise PtsError(
+            f"in {records.name}, {key!r} holds {query_key!r} and more; "
+            "say which of them to send with --query-key"
+        )
     return None
 
 
@@ -148,6 +124,10 @@ def _holds(text: str, part: str) -> bool:
 def _unescaped(template: str) -> str:
     r"""A shell passes `\n` as two characters. LaTeX's `\neq` and `\nu` stay."""
     return re.sub(r"\\n(?!(?:eq?|u|ot|abla)\b)", "\n", template)
+
+
+def _is_chat(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(_is_message, value))
 
 
 def _is_message(item: Any) -> bool:

@@ -19,12 +19,15 @@ from pts.ingest.named_records import NamedRecords, Record, named_records, value_
 from pts.ingest.options import (
     OptionColumns,
     Options,
+    are_texts,
     as_letters,
     as_lines,
     first_index,
+    marked_options,
     with_options,
 )
 from pts.ingest.prompts import Message
+from pts.ingest.unsent import refuse_unsent
 from pts.schema.ids import digest
 from pts.schema.values import without_nan
 
@@ -32,11 +35,13 @@ STARTER_ID = "pts/starter"
 _STARTER_FILE = Path(__file__).with_name("starter_questions.jsonl")
 
 QUERY_KEYS = ("question", "query", "instruction", "problem", "prompt", "input")
+_LESS_USUAL_KEYS = ("question_stem", "inputs", "goal", "ctx")
 _CHAT_KEYS = ("messages", "conversations", "conversation")
 _ANSWER_KEYS = (
     *("answer", "answers", "answerkey", "final_answer", "ground_truth", "gold", "target"),
     *("correct_answer", "gold_answer", "expected_answer", "reward_model.ground_truth"),
     *("output", "solution", "response", "canonical_solution", "label", "correct"),
+    *("correct_answer_num", "mc1_targets", "target_scores", "multiple_choice_scores"),
 )
 _ID_KEYS = (
     *("id", "question_id", "qid", "uid", "uuid", "unique_id", "task_id", "problem_id"),
@@ -118,6 +123,7 @@ def read_questions(
 ) -> QuestionSet:
     """Read `source` (None for the starter questions), draw a seeded sample, and keep its head."""
     expected = [*filter(None, (query_key, answer_key)), *QUERY_KEYS, *_CHAT_KEYS, *_ANSWER_KEYS]
+    expected += _LESS_USUAL_KEYS
     expected += prompts.names_in(prompt_template or "")
     records = named_records(
         resolve_source(source or STARTER_ID), config, split, expected, noun="questions"
@@ -132,7 +138,7 @@ def read_questions(
         asked = [
             ("\n".join([*(m.content for m in q.history), q.query]), q.answers) for q in questions
         ]
-        prompts.refuse_unsent(replace(records, entries=rows), asked, reader.columns)
+        refuse_unsent(replace(records, entries=rows), asked, reader.columns, reader.parts)
     notes = [*reader.notes(), *notes_on([a for q in questions for a in q.answers])]
     keys = reader.query_key, reader.answer_key
     return QuestionSet(source or STARTER_ID, questions, *keys, records, notes)
@@ -157,9 +163,13 @@ class _Reader:
         named = prompts.names_in(template or "")
         if template is not None and not named:
             raise PtsError("--prompt-template names no column; write one as {question}")
-        keys = (query_key,) if query_key else (*QUERY_KEYS, *_CHAT_KEYS)
+        keys = (query_key,) if query_key else (*QUERY_KEYS, *_CHAT_KEYS, *_LESS_USUAL_KEYS)
         is_needed = query_key or template is None or "question" in named
-        self.query_key = records.require(keys, "--query-key") if is_needed else records.find(keys)
+        self.query_key = records.find(keys)
+        if is_needed and self.query_key is None:
+            records.require(keys[: len(QUERY_KEYS)], "--query-key")
+        if self.query_key and not query_key and template is None:
+            self.query_key = prompts.fuller_prompt(records, self.query_key) or self.query_key
         self.answer_key = (
             records.require([answer_key], "--answer-key")
             if answer_key
@@ -171,24 +181,22 @@ class _Reader:
                 records.require([name], "--prompt-template, where {{ and }} are plain braces")
         parts = (*prompts.BEFORE_THE_QUESTION, *prompts.AFTER_THE_QUESTION)
         found = [records.find([key]) for key in parts if template is None]
-        self._parts = [c for c in found if c and c not in (self.query_key, self.answer_key)]
+        self.parts = [c for c in found if c and c not in (self.query_key, self.answer_key)]
         self._system_key = records.find(prompts.SYSTEM_KEYS)
         self._options = {n: self._options_of(entry) for n, entry in records.entries.items()}
-        golds = records.values(self.answer_key)
-        rows = (
-            []
-            if self._option_columns.wrong
-            else list(zip(golds, self._options.values(), strict=True))
-        )
+        golds = zip(records.values(self.answer_key), self._options.values(), strict=True)
+        rows = [row for row in golds if marked_options(*row) is None]
+        rows = [] if self._option_columns.wrong else rows
         try:
             self._first = first_index(rows, is_typed=records.delimiter is None)
         except PtsError as error:
             raise PtsError(f"{records.name}: {error}") from error
+        self._by_text = bool(self._option_columns.wrong) or are_texts(rows)
 
     @property
     def columns(self) -> list[str]:
         keys = (self.query_key, self.answer_key, self._system_key)
-        return [*filter(None, keys), *self._parts, *self._option_columns.columns]
+        return [*filter(None, keys), *self.parts, *self._option_columns.columns]
 
     def question(self, index: int) -> Question:
         entry, options = self._records.entries[index], self._options[index]
@@ -197,13 +205,12 @@ class _Reader:
             answers = answers_in(entry.value, self.answer_key, self._records.delimiter)
             answers = answers if self.answer_key else answers_of(reply)
             if self._template is None:
-                query = prompts.joined(query, entry.value, self._parts)
+                query = prompts.joined(query, entry.value, self.parts)
             else:
                 query = self._filled(self._template, entry.value, query, options)
             if options:
-                by_text = bool(self._option_columns.wrong)
                 query = with_options(query, options)
-                answers = self._letters(entry.value, answers, options, by_text)
+                answers = self._letters(entry.value, answers, options)
             if not query.strip():
                 raise PtsError("its question is empty")
             if not is_utf8("".join([query, *answers, *(m.content for m in history)])):
@@ -211,8 +218,8 @@ class _Reader:
         return Question(str(index), query, answers, history, entry.value)
 
     def notes(self) -> Iterator[str]:
-        if self._parts:
-            yield f"Joined to each question: {', '.join(map(repr, self._parts))}."
+        if self.parts:
+            yield f"Joined to each question: {', '.join(map(repr, self.parts))}."
         if columns := self._option_columns.columns:
             shuffled = ", shuffled with the right one by --seed" * bool(self._option_columns.wrong)
             yield f"Options: {', '.join(map(repr, columns))}{shuffled}."
@@ -221,12 +228,12 @@ class _Reader:
         for line in self._records.totals[:3]:
             yield f"Line {line} is a total, and is left out."
 
-    def _letters(
-        self, record: Record, answers: Sequence[str], options: Options, by_text: bool
-    ) -> tuple[str, ...]:
+    def _letters(self, record: Record, answers: Sequence[str], options: Options) -> tuple[str, ...]:
+        gold = value_of(record, self.answer_key)
+        if (marked := marked_options(gold, options)) is not None:
+            return as_letters(marked, options, None, by_text=False)
         # An option and its gold answer are spelt alike, whatever the file's number format.
-        typed = answers_of(value_of(record, self.answer_key)) or answers
-        return as_letters(typed, options, self._first, by_text=by_text)
+        return as_letters(answers_of(gold) or answers, options, self._first, by_text=self._by_text)
 
     def _conversation(self, record: Record) -> prompts.Conversation:
         if self.query_key is None:

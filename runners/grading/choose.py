@@ -63,6 +63,7 @@ def choose_graders(oracle: str, dataset: QuestionSet, *, required: bool) -> Grad
     elif oracle == "auto":
         grading = Grading([_automatic_grader(question) for question in questions])
         _refuse_stray_golds(dataset)
+        _refuse_class_numbers(dataset)
     elif oracle in _BUILT_IN:
         grading = Grading([_BUILT_IN[oracle] if q.answers else None for q in questions])
         for question in questions if oracle == "choice" else ():
@@ -73,6 +74,8 @@ def choose_graders(oracle: str, dataset: QuestionSet, *, required: bool) -> Grad
             f"there is no grader {brief(oracle)}; "
             f"choose auto, {', '.join(_BUILT_IN)} or your own module:function"
         )
+    if ":" not in oracle:
+        _refuse_objects(dataset)
     if required and grading.name is None:
         raise PtsError(_why_ungradable(dataset))
     return grading
@@ -114,6 +117,29 @@ def _refuse_stray_golds(dataset: QuestionSet) -> None:
             # Parts (a) and (b) of a problem are no options.
             if not gold_labels(question) and (kind is lettered or len(question.options) > 2):
                 raise _names_no_option(dataset, question)
+
+
+def _refuse_class_numbers(dataset: QuestionSet) -> None:
+    """Refuse a `label` of 0 or 1 that stands for an answer, such as no or yes."""
+    golds = {answer for question in dataset.questions for answer in question.answers}
+    is_explained = any(
+        re.search(r"\d", question.query[-200:]) for question in dataset.questions[:1]
+    )
+    if (dataset.answer_key or "").lower() == "label" and golds == {"0", "1"} and not is_explained:
+        raise PtsError(
+            f"the labels of {dataset.dataset_id} are 0 and 1, and nothing says what they stand for."
+            "\nWrite them as a reply would (no and yes), or grade the numbers with --oracle math"
+        )
+
+
+def _refuse_objects(dataset: QuestionSet) -> None:
+    for question in dataset.questions:
+        for answer in (a for a in question.answers if re.match(r"""\{\s*(["']).+?\1\s*:""", a)):
+            raise PtsError(
+                f"row {question.item_id} of {dataset.dataset_id}: the gold answer {brief(answer)} "
+                f"is an object.\nName its field, as in --answer-key {dataset.answer_key}.FIELD, "
+                "or a grader of your own with --oracle module:function"
+            )
 
 
 def _is_a_variable(gold: str, query: str) -> bool:

@@ -141,6 +141,14 @@ def test_a_template_keeps_latex_and_places_options():
     [
         ([{"question": "How many?", "blurb": STORY, "answer": 8}], "'blurb'.*holds text"),
         ([{"question": "Double it.", "n": n, "answer": 2 * n} for n in (1, 2)], "'n'.*tells apart"),
+        ([{"question": "Q?", "hint": STORY, "context": "C.", "answer": 8}], "'{context}.n{hint}"),
+        ([{"question": "Find x.", "images": ["x.png"], "answer": 8}], "more than text"),
+        ([{"question": "Q?", "prompt": "In base 3: Q?", "answer": 8}], "with --query-key"),
+        ([{"question": "Q?", "answer": {"x": 1}}], "is an object"),
+        ([{"question": q, "label": n} for n, q in enumerate("PQ")], "are 0 and 1"),
+        ([{"question": "Q?", "answer": a, "label": n} for n, a in enumerate("xy")], "candidate"),
+        ([{"question": "Q?", "choices": list("xyz"), "answer": "1"}], "from 0 or from 1"),
+        ([{"question": f"{n}?", "choices": [n, 5, 3, 7], "answer": n} for n in (2, 4)], "texts or"),
         ([{"question": "Q?", "options": "red, green", "answer": "A"}], "are not a list"),
         ([{"question": "Q?", "answer": letter} for letter in "BA"], "'B' has no options"),
         ([{"question": "Q? A) x B) y", "answer": "C"}], "'C' is none of A, B"),
@@ -244,3 +252,49 @@ def test_a_record_of_nulls_keeps_its_index():
     found = [questions(rows), questions(pandas.DataFrame(rows).to_csv())]
     for source in (*found, read_questions("q.parquet").questions):
         assert [q.item_id for q in source] == ["0", "2"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"choices": ["x", "y", "z"], "label": [0, 1, 0]},
+        {"mc1_targets": {"choices": ["x", "y", "z"], "labels": [0, 1, 0]}},
+        {"target_scores": {"x": 0, "y": 1, "z": 0}},
+        {"mc_answer1": "x", "mc_answer2": "y", "mc_answer3": "z", "correct_answer_num": "2"},
+        {"(A)": "x", "(B)": "y", "(C)": "z", "answer": "y"},
+    ],
+)
+def test_options_that_are_marked_or_numbered_give_their_gold(row):
+    assert read([{"question": "Q?"} | row]) == [("Q?\nA. x\nB. y\nC. z", "B")]
+
+
+def test_a_gold_text_that_is_also_a_letter_is_read_as_the_other_rows_are():
+    rows = [
+        {"question": "Which vitamin?", "options": {"A": "C", "B": "K", "C": "D"}, "answer": "C"},
+        {"question": "Which planet?", "options": {"A": "Venus", "B": "Mars"}, "answer": "Mars"},
+    ]
+    assert [question.answers for question in questions(rows)] == [("A",), ("B",)]
+
+
+@pytest.mark.parametrize(
+    ("gold", "answers"),
+    [
+        ({"target": ["Paris", "Lutetia"]}, ("Paris", "Lutetia")),
+        ({"number": "3", "date": {"day": ""}, "spans": []}, ("3",)),
+        ({"number": "", "spans": ["Smith", "Jones"]}, ("Smith, Jones",)),
+        ("{'text': ['Mars'], 'answer_start': [0]}", ("Mars",)),
+    ],
+)
+def test_a_gold_in_an_object_is_taken_out(gold, answers):
+    assert questions([{"question": "Q?", "answer": gold}])[0].answers == answers
+
+
+def test_nothing_that_a_question_needs_is_lost():
+    row = {"question": "Who?", "context": {"Ann": "Rome", "Bob": "Oslo"}, "answer": "Ann"}
+    assert read([row]) == [("Ann: Rome\nBob: Oslo\n\nWho?", "Ann")]
+    chat = [{"role": "user", "content": "In base 3, Q?"}]
+    assert read([{"question": "Q?", "prompt": chat, "answer": 11}]) == [("In base 3, Q?", "11")]
+    task = {"task_prefix": "Reverse it.", "examples": [{"input": "cat", "target": "tac"}]}
+    assert read([task]) == [("Reverse it.\n\ncat", "tac")]
+    with pytest.raises(pts.PtsError, match="merged cells"):
+        read(f'passage,question,answer\n"{STORY}",How many?,8\n,And before?,5')
