@@ -12,7 +12,7 @@ from typing import Any
 
 from pts.errors import PtsError, brief
 from pts.ingest.entries import Entry
-from pts.ingest.event_files import Arrival
+from pts.ingest.event_files import ReadRecord
 from pts.ingest.json_file import read_json, read_object
 from pts.ingest.legacy import LEGACY_CATEGORIES, build_event
 from pts.ingest.spellings import as_number
@@ -36,13 +36,13 @@ def problem_folders(root: Path) -> list[Path]:
     return sorted(kept, key=lambda folder: (folder.parent, len(folder.name), folder.name))
 
 
-def read_problem(folder: Path) -> Iterator[Arrival]:
+def read_problem(folder: Path) -> Iterator[ReadRecord]:
     file = str(folder / _LABELS)
     try:
         problem = _Problem(folder)
         entries = list(read_json(folder / _LABELS))
     except PtsError as error:
-        yield Arrival(file, Entry(1, None, ""), None, str(error))
+        yield ReadRecord(file, Entry(1, None, ""), None, str(error))
         return
     chunks = [entry.value for entry in entries if isinstance(entry.value, dict)]
     by_index = {str(chunk.get("chunk_idx")): chunk for chunk in chunks}
@@ -50,9 +50,9 @@ def read_problem(folder: Path) -> Iterator[Arrival]:
         try:
             if entry.problem or not isinstance(entry.value, dict):
                 raise PtsError(entry.problem or "it is not an object with named fields")
-            yield Arrival(file, entry, problem.event(entry.value, by_index))
+            yield ReadRecord(file, entry, problem.event(entry.value, by_index))
         except PtsError as error:
-            yield Arrival(file, entry, None, str(error))
+            yield ReadRecord(file, entry, None, str(error))
 
 
 class _Problem:

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from pts.ingest.admission import Admission, Tally
 from pts.ingest.entries import Entry
 from pts.ingest.event_files import arrival
+from pts.ingest.import_batch import ImportBatch, Tally
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.ids import digest
 from pts.schema.records import Manifest
@@ -28,5 +28,5 @@ def append_events(warehouse: Warehouse, events: Sequence[CausalReasoningEvent]) 
         RunWriter(writer, Manifest(run_id=_RUN_ID, kind="append", **provenance())).mark("complete")
         ranges = [s.units for s in warehouse.segments() if s.run_id == _RUN_ID and s.units]
         first_index = max((units[1] + 1 for units in ranges), default=0)
-        Admission.of(_RUN_ID, arrivals).commit(writer, tally, first_index=first_index)
+        ImportBatch.of(_RUN_ID, arrivals).commit(writer, tally, first_index=first_index)
     return tally

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pts.errors import PtsError
-from pts.ingest.admission import Tally
 from pts.ingest.anchor_folders import problem_folders, read_problem
-from pts.ingest.batching import batches
-from pts.ingest.event_files import Arrival, read_arrivals, with_a_usable_record
+from pts.ingest.batching import batches, read_batches
+from pts.ingest.event_files import with_a_usable_record
+from pts.ingest.import_batch import ImportBatch, Tally
 from pts.ingest.loop_results import LoopResults, result_files
 from pts.ingest.sources import CSV_SUFFIXES, content_hash, format_suffix, is_local_file
 from pts.schema.categories import get_classifier
@@ -100,10 +100,10 @@ def _import(source: str, writer: Writer, options: ImportOptions) -> Imported:
     try:
         is_csv = format_suffix(Path(source)) in CSV_SUFFIXES and is_local_file(source)
         looped = LoopResults(Path(source), terminal=options.terminal) if is_csv else None
-        arrivals, manifest = _open_looped(looped) if looped else _open_events(source, options)
-        result.run_id = manifest.run_id
+        manifest, parts = _open_looped(looped) if looped else _open_events(source, options)
+        parts, result.run_id = with_a_usable_record(source, parts), manifest.run_id
         with RunWriter(writer, manifest) as run:
-            for batch in batches(source, arrivals, result.run_id):
+            for batch in parts:
                 batch.commit(writer, result.tally, first_index=result.tally.records)
                 for reject in result.tally.first_rejects if options.strict else ():
                     raise PtsError(f"{reject.file}, line {reject.line}: {reject.reason}")
@@ -118,12 +118,29 @@ def _import(source: str, writer: Writer, options: ImportOptions) -> Imported:
     return result
 
 
-def _open_events(source: str, options: ImportOptions) -> tuple[Iterator[Arrival], Manifest]:
-    arrivals, data_hash = _read(source, options)
-    return arrivals, _manifest(source, data_hash, get_classifier().fingerprint, settings={})
+def _open_events(source: str, options: ImportOptions) -> tuple[Manifest, Iterator[ImportBatch]]:
+    """A run's id is in each of its rows, so the source is hashed before its records are read."""
+    path = Path(source)
+    hub: Any = {"config": options.config, "split": options.split}
+    if path.is_dir() and Warehouse(path).exists():
+        raise PtsError(f"{source} is a warehouse; `pts export` its events, and import that file")
+    problems = problem_folders(path) if path.is_dir() else []
+    # The three folders above a problem name its model, sampler and kind of solution.
+    hashes = [
+        [
+            folder.resolve().parts[-4:],
+            [content_hash(str(f)) for f in sorted(folder.rglob("*.json"))],
+        ]
+        for folder in problems
+    ]
+    data_hash = digest(hashes) if problems else content_hash(source, **hub)
+    manifest = _manifest(source, data_hash, get_classifier().fingerprint, settings={})
+    if problems:
+        return manifest, batches((a for f in problems for a in read_problem(f)), manifest.run_id)
+    return manifest, read_batches(source, manifest.run_id, **hub)
 
 
-def _open_looped(results: LoopResults) -> tuple[Iterator[Arrival], Manifest]:
+def _open_looped(results: LoopResults) -> tuple[Manifest, Iterator[ImportBatch]]:
     source = str(results.path)
     manifest = _manifest(
         source,
@@ -137,7 +154,7 @@ def _open_looped(results: LoopResults) -> tuple[Iterator[Arrival], Manifest]:
             if isinstance(value := results.summary.get(key), str)
         },
     )
-    return with_a_usable_record(source, results.arrivals(manifest.run_id)), manifest
+    return manifest, batches(results.arrivals(manifest.run_id), manifest.run_id)
 
 
 def _manifest(
@@ -153,23 +170,3 @@ def _manifest(
         **fields,
         **provenance(),
     )
-
-
-def _read(source: str, options: ImportOptions) -> tuple[Iterator[Arrival], str]:
-    """Return a source's records and a hash of its content."""
-    path = Path(source)
-    if path.is_dir() and Warehouse(path).exists():
-        raise PtsError(f"{source} is a warehouse; `pts export` its events, and import that file")
-    if path.is_dir() and (problems := problem_folders(path)):
-        arrivals = with_a_usable_record(source, (a for f in problems for a in read_problem(f)))
-        # The three folders above a problem name its model, sampler and kind of solution.
-        hashes = [
-            [
-                folder.resolve().parts[-4:],
-                [content_hash(str(f)) for f in sorted(folder.rglob("*.json"))],
-            ]
-            for folder in problems
-        ]
-        return arrivals, digest(hashes)
-    arrivals = read_arrivals(source, config=options.config, split=options.split)
-    return arrivals, content_hash(source, config=options.config, split=options.split)

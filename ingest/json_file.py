@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,23 @@ _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 def read_json(path: Path) -> Iterator[Entry]:
     """Stream a record per line. An array, or pretty-printed objects, are read whole."""
-    is_lines = holds_lines(path)
+    with open_json(path) as (lines, entries):
+        yield from entries if lines is None else line_entries(lines)
+
+
+@contextmanager
+def open_json(path: Path) -> Iterator[tuple[Iterator[tuple[int, str]] | None, Iterator[Entry]]]:
+    """Yield a file's numbered lines if each is a record, or else its records."""
     with open_text(path) as file:
-        if is_lines:
-            yield from line_entries(enumerate(bounded_lines(file, path), start=1))
-            return
-        text = file.read(MAX_DOCUMENT_CHARS + 1)
+        is_document = _OPENS_A_DOCUMENT.match(file.read(2**20))
+        file.seek(0)
+        if is_document:
+            yield None, _document(file.read(MAX_DOCUMENT_CHARS + 1), path)
+        else:
+            yield enumerate(bounded_lines(file, path), start=1), iter(())
+
+
+def _document(text: str, path: Path) -> Iterator[Entry]:
     if len(text) > MAX_DOCUMENT_CHARS:
         raise PtsError(f"{path} is one JSON document of over 1 GB; write one record per line")
     entries = _entries(text, 1, _BETWEEN_ELEMENTS)
@@ -43,11 +55,6 @@ def read_object(path: Path) -> dict[str, Any]:
     if not isinstance(entry.value, dict):
         raise PtsError(f"cannot read {path}: {entry.problem or 'it is not a JSON object'}")
     return entry.value
-
-
-def holds_lines(path: Path) -> bool:
-    with open_text(path) as file:
-        return not _OPENS_A_DOCUMENT.match(file.read(2**20))
 
 
 def line_entries(lines: Iterable[tuple[int, str]]) -> Iterator[Entry]:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pts.errors import PtsError, brief
 from pts.ingest.csv_file import CsvFile
 from pts.ingest.entries import Entry, column_name
-from pts.ingest.event_files import Arrival
+from pts.ingest.event_files import ReadRecord
 from pts.ingest.json_file import read_object
 from pts.schema import loops
 from pts.schema.events import ReadoutEvent
@@ -108,7 +108,7 @@ class LoopResults:
             return f"it has {self._rows} usable rows, and its summary counts {expected}"
         return None
 
-    def arrivals(self, run_id: str) -> Iterator[Arrival]:
+    def arrivals(self, run_id: str) -> Iterator[ReadRecord]:
         """Yield a readout per row, and a transition per adjacent pair, in any order of rows."""
         file = str(self.path)
         awaiting_next: dict[tuple[Any, ...], ReadoutEvent] = {}
@@ -119,17 +119,17 @@ class LoopResults:
             except _CountsFromZeroError:
                 raise
             except PtsError as error:
-                yield Arrival(file, entry, None, str(error))
+                yield ReadRecord(file, entry, None, str(error))
                 continue
             self._rows += 1
-            yield Arrival(file, entry, event)
+            yield ReadRecord(file, entry, event)
             example, loop = (event.condition, event.example_id), event.loop_index
             if before := awaiting_next.pop((*example, loop - 1), None):
-                yield Arrival(file, entry, loops.transition(before, event))
+                yield ReadRecord(file, entry, loops.transition(before, event))
             elif loop > 1:
                 awaiting_previous.setdefault((*example, loop), event)
             if after := awaiting_previous.pop((*example, loop + 1), None):
-                yield Arrival(file, entry, loops.transition(event, after))
+                yield ReadRecord(file, entry, loops.transition(event, after))
             elif loop != self.summary.get("loops"):
                 awaiting_next.setdefault((*example, loop), event)
 

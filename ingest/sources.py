@@ -37,12 +37,19 @@ def is_local_file(source: str) -> bool:
 
 def read_source(source: str, *, config: str | None = None, split: str = "train") -> Iterator[Entry]:
     """Stream the records of a JSON, JSONL or Parquet file, or of anything `datasets` loads."""
-    if not is_local_file(source):
-        return _read_dataset(source, config, split)
-    path = Path(source)
-    if format_suffix(path) == ".xlsx":
+    if is_json_file(source):
+        return read_json(Path(source))
+    return (
+        _read_parquet(Path(source))
+        if is_local_file(source)
+        else _read_dataset(source, config, split)
+    )
+
+
+def is_json_file(source: str) -> bool:
+    if is_local_file(source) and format_suffix(Path(source)) == ".xlsx":
         raise PtsError(f"{source} is an Excel workbook; save the sheet as CSV UTF-8")
-    return _read_parquet(path) if format_suffix(path) == ".parquet" else read_json(path)
+    return is_local_file(source) and format_suffix(Path(source)) != ".parquet"
 
 
 def content_hash(source: str, *, config: str | None = None, split: str = "train") -> str:

@@ -33,6 +33,7 @@ from pts.errors import PtsError
 from pts.exports.shapes import to_legacy_pivotal_token, to_legacy_thought_anchor
 from pts.ingest.legacy import from_any_record, from_legacy_pivotal_token, from_legacy_thought_anchor
 from pts.runners.looped.protocol import LoopedModel, LoopOutput
+from pts.running import Run, run
 from pts.schema.categories import CATEGORIES, EventClassifier, classify_event_label, get_classifier
 from pts.schema.events import (
     EVENT_LATENT,
@@ -76,6 +77,7 @@ __all__ = [
     "PtsError",
     "QAOracle",
     "ReadoutEvent",
+    "Run",
     "SentencePTSSearcher",
     "ThoughtAnchor",
     "ThoughtAnchorEvent",
@@ -97,6 +99,7 @@ __all__ = [
     "make_latent_event",
     "make_sentence_event",
     "make_token_event",
+    "run",
     "to_legacy_pivotal_token",
     "to_legacy_thought_anchor",
 ]

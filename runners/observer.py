@@ -1,5 +1,6 @@
 """How a runner tells its caller what it is doing."""
 
+import logging
 from functools import cache
 
 
@@ -21,15 +22,32 @@ class Observer:
     def count_tokens(self, count: int) -> None:
         """This many tokens were just sampled."""
 
+    def timed(self, seconds: float, samples: int, tokens: int) -> None:
+        """A benchmark sampled one question."""
 
-class SaysOnce(Observer):
-    """Passes on notes and warnings, each the first time only."""
+
+class Relay(Observer):
+    """Passes everything on."""
 
     def __init__(self, observer: Observer) -> None:
-        self._note, self._warn = cache(observer.note), cache(observer.warn)
+        for name in vars(Observer):
+            if not name.startswith("_") and getattr(type(self), name) is getattr(Observer, name):
+                setattr(self, name, getattr(observer, name))
+
+
+class SaysOnce(Relay):
+    """Passes on each note and warning the first time only."""
+
+    def __init__(self, observer: Observer) -> None:
+        super().__init__(observer)
+        vars(self).update(note=cache(observer.note), warn=cache(observer.warn))
+
+
+class Logged(Observer):
+    """For callers in Python."""
 
     def note(self, message: str) -> None:
-        self._note(message)
+        logging.getLogger("pts").info("%s", message)
 
     def warn(self, message: str) -> None:
-        self._warn(message)
+        logging.getLogger("pts").warning("%s", message)

@@ -1,14 +1,13 @@
-"""The settings of the model commands, with their defaults and limits. Nothing here needs torch."""
+"""The groups of settings that jobs share, and those of each job. Nothing here needs torch."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import field_validator, model_validator
 
-from pts.errors import PtsError
-from pts.runners.sampling.types import SamplingSettings
-from pts.schema.records import Purpose
-from pts.schema.values import Probability, describe
+from pts.runners.fields import Layers, Positive, Settings, flag_of, setting
+from pts.schema.values import Probability
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STARTER_BUDGET: dict[str, Any] = {
@@ -22,55 +21,63 @@ STARTER_BUDGET: dict[str, Any] = {
 
 WORKSPACE_FRACTION = (0.38, 0.92)
 
-Positive = Annotated[int, Field(ge=1, le=10**6)]
+Cut = Literal["top_k", "top_p", "min_p"]
+USUAL_ORDER: tuple[Cut, ...] = ("top_k", "top_p", "min_p")
+"""That of transformers."""
 
-_PROMPT_AND_SAMPLER = {
-    *("granularity", "task_type", "seed", "prompt_format", "system_prompt", "max_generations"),
-    *("temperature", "top_k", "top_p", "min_p", "max_new_tokens"),
-}
-_EFFECTS = {"search", "max_rollouts", "num_samples", "prob_threshold", "min_prob", "max_prob"}
-_RESAMPLING = {
-    *("dataset", "config", "split", "query_key", "answer_key", "oracle", "num_samples"),
-    *("prompt_template", "batch_size", "temperature", "top_k", "top_p", "min_p", "max_new_tokens"),
-}
-_OF_LOCAL_WEIGHTS = ("base_model", "device", "dtype")
-_OF_A_SERVER = ("base_url", "served_model", "request_timeout", "max_retries")
 _PLAIN_URL = re.compile(
     r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::(?P<port>\d{1,5}))?(?:/[\w./~%-]*)?"
 )
-_USED_BY_SCALE = {
-    "token": _EFFECTS,
-    "sentence": _EFFECTS | {"intervention", "measure_sentences", "skip_embeddings"},
-    "latent": {
-        *("readout_method", "workspace_layers", "workspace_layer_fraction", "probe_stride"),
-        *("readout_top_k", "min_readout_score", "keep_per_position"),
-    },
-}
+
+# The model
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+class ModelSource(Settings):
+    model: str = setting(DEFAULT_MODEL, "A hub model or a folder.", in_id="content", min_length=1)
+    revision: str | None = setting(None, "The hub model's branch, tag or commit.", in_id="content")
 
-    @classmethod
-    def checked(cls, **values: Any) -> Self:
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            raise PtsError(describe(error)) from error
 
-    @classmethod
-    def taken_from(cls, values: dict[str, Any]) -> Self:
-        """Build from this class's own keys, which it removes from `values`."""
-        return cls.checked(
-            **{name: values.pop(name) for name in cls.model_fields if name in values}
-        )
+class Trust(Settings):
+    trust_remote_code: bool = setting(False, "Let the model run its own Python code.", in_id="no")
+
+
+class Device(Trust):
+    device: str | None = setting(
+        None, "cpu, cuda, cuda:N or mps.", shown="the first of cuda, mps, cpu", in_id="content"
+    )
+
+
+class Placement(Device):
+    dtype: str = setting(
+        "auto", "fp32, bf16 or fp16.", shown="auto, half precision on CUDA only", in_id="content"
+    )
+
+
+class FullPrecision(Device):
+    dtype: str = setting("fp32", "fp32, bf16 or fp16.", in_id="content")
+
+
+class ModelChoice(Placement):
+    """The model for measuring stored events again."""
+
+    model: str | None = setting(
+        None, "A hub model or a folder.", shown="the events'", in_id="content", min_length=1
+    )
+    allow_model_mismatch: bool = setting(
+        False, "Use --model although the events name another.", in_id="no"
+    )
+
+
+# Where it samples
 
 
 class Execution(Settings):
-    """Where the work runs, which changes no result."""
-
-    executor: Literal["local", "ray"] = "local"
-    workers: int | None = Field(None, ge=1, le=10_000)
+    executor: Literal["local", "ray"] = setting(
+        "local", "local, or ray: at RAY_ADDRESS or here.", in_id="no"
+    )
+    workers: int | None = setting(
+        None, "Ray actors, which each load the model once.", in_id="no", ge=1, le=10_000
+    )
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
@@ -79,14 +86,170 @@ class Execution(Settings):
         return self
 
 
+class ServerSettings(Settings):
+    base_url: str | None = setting(None, "The server, as in http://localhost:8000/v1.", in_id="no")
+    served_model: str | None = setting(
+        None, "Its name for the model.", shown="its only one", in_id="content"
+    )
+    request_timeout: float = setting(600, "Seconds of silence to wait.", in_id="no", gt=0)
+    max_retries: int = setting(6, "Of a failed or short reply.", in_id="no", ge=0, le=100)
+
+
+class BackendChoice(ServerSettings, Execution):
+    """Batches change no distribution. They do change rounding, so a run keeps its first ones."""
+
+    backend: str = setting("local", "local, or openai for a server.", in_id="content")
+    batch_size: Positive | None = setting(
+        None, "Rollouts at once.", shown="from free memory, or the server", in_id="no"
+    )
+    questions_at_once: Positive | None = setting(
+        None, "How many share them.", shown="enough to fill a batch", in_id="no"
+    )
+
+    @model_validator(mode="after")
+    def _check_backend(self) -> Self:
+        is_served, fields = self.backend == "openai", type(self).model_fields
+        for name in ("base_model", "device", "dtype") if is_served else ServerSettings.model_fields:
+            if name in fields and getattr(self, name) not in (fields[name].default, None):
+                raise ValueError(
+                    f"{flag_of(name)} is for --backend {'local' if is_served else 'openai'}"
+                )
+        url = _PLAIN_URL.fullmatch(self.base_url or "")
+        if is_served and (url is None or int(url["port"] or 0) >= 2**16):
+            raise ValueError(
+                "--backend openai needs a --base-url such as http://localhost:8000/v1, with no "
+                "password or query, since it is stored; a key goes in OPENAI_API_KEY"
+            )
+        return self
+
+
+class BackendSettings(BackendChoice, Placement, ModelSource):
+    base_model: str | None = setting(
+        None, "The model that a standalone weights file is for.", in_id="content", min_length=1
+    )
+
+
+# The data
+
+
+class HubSplit(Settings):
+    config: str | None = setting(None, "A hub dataset's configuration.", in_id="content")
+    split: str = setting("train", "A hub dataset's split.", in_id="content")
+
+
+class DataSettings(HubSplit):
+    dataset: str | None = setting(
+        None,
+        "Questions and gold answers: a hub dataset, or a JSONL, JSON, CSV or Parquet file.",
+        in_id="content",
+        min_length=1,
+    )
+    query_key: str | None = setting(
+        None, "The questions' column.", shown="guessed", in_id="content"
+    )
+    answer_key: str | None = setting(None, "The answers' column.", shown="guessed", in_id="content")
+    prompt_template: str | None = setting(
+        None,
+        "The question from its columns, as in '{passage}\\n{question}'.",
+        shown="joined",
+        in_id="content",
+        min_length=1,
+    )
+    oracle: str = setting(
+        "auto", "The grader: math, exact, short, choice or module:function.", in_id="content"
+    )
+
+
+class GoldTemplate(Settings):
+    gold_template: str | None = setting(
+        None,
+        "How a right response reads, as in 'Result: {answer}'.",
+        shown="usual forms",
+        in_id="no",
+    )
+
+    @model_validator(mode="after")
+    def _check_template(self) -> Self:
+        if self.gold_template is not None and "{answer}" not in self.gold_template:
+            raise ValueError("gold_template needs {answer} where the answer goes")
+        return self
+
+
+class Checking(Settings):
+    gate: tuple[str, ...] = setting(
+        (), "A hard gate of your own, as module:function; repeatable.", in_id="content"
+    )
+    diagnostic: tuple[str, ...] = setting(
+        (), "A number to report, as module:function; repeatable.", in_id="content"
+    )
+
+
+# The sampler
+
+
+class Seeded(Settings):
+    seed: int = setting(42, "Decides every random draw.", ge=0, lt=2**63)
+
+
+class PromptFormat(Settings):
+    prompt_format: Literal["auto", "chat", "raw"] = setting(
+        "auto", "chat or raw.", shown="chat, given a template", in_id="content"
+    )
+
+
+class Distribution(Settings):
+    temperature: float = setting(0.6, "0 is greedy.", ge=0)
+    top_k: int = setting(20, "0 keeps every token.", ge=0)
+    top_p: float = setting(0.95, "Nucleus mass.", gt=0, le=1)
+    min_p: Probability = setting(0.0, "Least share of the top probability.")
+
+
+class SamplingSettings(Distribution):
+    max_new_tokens: Positive = setting(512, "Counted from the prompt's end.")
+    truncation_order: tuple[Cut, ...] | None = setting(None, None, in_id="content")
+    """After temperature. A new run takes its backend's, and records it."""
+
+    @property
+    def sampling(self) -> "SamplingSettings":
+        return SamplingSettings.taken_from(self)
+
+
+class Samples(Seeded, SamplingSettings):
+    num_samples: Positive = setting(50, "Rollouts for each side of an estimate.")
+
+
+class QuestionSettings(Samples, PromptFormat, GoldTemplate, DataSettings, BackendSettings):
+    """Of a job that answers a dataset's questions."""
+
+    sample_size: int | None = setting(
+        None, "Draw this many questions at random.", in_id="content", ge=1
+    )
+    max_examples: int = setting(100, "Use at most this many questions.", in_id="content", ge=1)
+    skip_calibration: bool = setting(
+        False, "Go on without checking the grader on gold answers.", in_id="no"
+    )
+    system_prompt: str | None = setting(None, "A system message.", shown="the template's")
+
+
+class Resampling(Samples, DataSettings, BackendChoice, ModelChoice):
+    """Of a job that samples again at stored events. Those of a run keep its sampler and grader."""
+
+
+# The lens
+
+
 class LinkSettings(Settings):
-    window_before: int = Field(8, ge=1, le=1024)
-    link_threshold: Probability = 0.5
+    window_before: int = setting(8, "Tokens before an event to read and link.", ge=1, le=1024)
+    link_threshold: Probability = setting(0.5, "The least strength of a link.")
 
 
 class LayerChoice(Settings):
-    workspace_layers: tuple[Annotated[int, Field(ge=0)], ...] | None = None
-    workspace_layer_fraction: tuple[Probability, Probability] = WORKSPACE_FRACTION
+    workspace_layers: Layers = setting(
+        None, "Blocks to read, as in 12 16.", shown="auto", in_id="content"
+    )
+    workspace_layer_fraction: tuple[Probability, Probability] = setting(
+        WORKSPACE_FRACTION, "The depths that auto spans.", in_id="content"
+    )
 
     @model_validator(mode="after")
     def _check_fractions(self) -> Self:
@@ -95,12 +258,19 @@ class LayerChoice(Settings):
         return self
 
 
-class LensSettings(LayerChoice, LinkSettings):
-    readout_method: Literal["logit_lens", "jlens", "jlens_cosine"] = "logit_lens"
-    jlens_path: str | None = Field(None, min_length=1)
-    readout_top_k: Positive = 25
-    min_readout_score: Probability = 0.01
-    keep_per_position: Positive = 3
+class LensPath(Settings):
+    jlens_path: str | None = setting(
+        None, "A lens folder, a .pt file or an hf:// path.", in_id="content", min_length=1
+    )
+
+
+class LensSettings(LensPath, LayerChoice, LinkSettings):
+    readout_method: Literal["logit_lens", "jlens", "jlens_cosine"] = setting(
+        "logit_lens", "logit_lens, jlens or jlens_cosine."
+    )
+    readout_top_k: Positive = setting(25, "Lens tokens to consider.")
+    min_readout_score: Probability = setting(0.01, "The least readout to keep.", "--min-score")
+    keep_per_position: Positive = setting(3, "Lens tokens to keep.")
 
     @model_validator(mode="after")
     def _check_lens(self) -> Self:
@@ -111,64 +281,47 @@ class LensSettings(LayerChoice, LinkSettings):
         return self
 
 
-class RunSettings(LensSettings):
-    granularity: Literal["token", "sentence", "latent", "all"] = "token"
-    task_type: str = "generic"
-    seed: int = Field(42, ge=0, lt=2**63)
+# The search
 
-    model: str = Field(DEFAULT_MODEL, min_length=1)
-    base_model: str | None = Field(None, min_length=1)
-    revision: str | None = None
-    device: str | None = None
-    dtype: str = "auto"
-    trust_remote_code: bool = False
-    batch_size: Positive | None = None
 
-    backend: Literal["local", "openai"] = "local"
-    base_url: str | None = None
-    served_model: str | None = None
-    request_timeout: float = Field(600, gt=0)
-    max_retries: int = Field(6, ge=0, le=100)
+class Threshold(Settings):
+    prob_threshold: float = setting(0.2, "A finding's least |prob_delta|.", gt=0, le=1)
 
-    dataset: str | None = Field(None, min_length=1)
-    config: str | None = None
-    split: str = "train"
-    query_key: str | None = None
-    answer_key: str | None = None
-    prompt_template: str | None = Field(None, min_length=1)
-    sample_size: int | None = Field(None, ge=1)
-    max_examples: int = Field(100, ge=1)
-    oracle: str = "auto"
-    gold_template: str | None = None
-    skip_calibration: bool = False
 
-    prompt_format: Literal["auto", "chat", "raw"] = "auto"
-    system_prompt: str | None = None
-    temperature: float = Field(0.6, ge=0)
-    top_k: int = Field(20, ge=0)
-    top_p: float = Field(0.95, gt=0, le=1)
-    min_p: Probability = 0.0
-    max_new_tokens: Positive = 512
-    max_generations: Positive = 10
+class EffectSettings(Threshold):
+    search: Literal["adaptive", "bisect"] = setting("adaptive", "adaptive or bisect.")
+    max_rollouts: Positive | None = setting(
+        None,
+        "A trace's budget.",
+        shown="1500 + 10 x --num-samples, for each scale",
+        in_id="content",
+    )
+    min_prob: Probability = setting(0.2, "Skip questions solved less often.")
+    max_prob: Probability = setting(0.8, "Skip questions solved more often.")
 
-    search: Literal["adaptive", "bisect"] = "adaptive"
-    num_samples: Positive = 50
-    max_rollouts: Positive | None = None
-    prob_threshold: float = Field(0.2, gt=0, le=1)
-    min_prob: Probability = 0.2
-    max_prob: Probability = 0.8
-    intervention: Literal["remove_sentence", "replace_sentence"] = "remove_sentence"
-    measure_sentences: Literal["anchors", "all"] = "anchors"
-    skip_embeddings: bool = False
 
-    probe_stride: Positive = 4
+class SentenceSettings(Settings):
+    intervention: Literal["remove_sentence", "replace_sentence"] = setting(
+        "remove_sentence", "remove_sentence or replace_sentence."
+    )
+    measure_sentences: Literal["anchors", "all"] = setting(
+        "anchors", "Which get importance measures: anchors or all."
+    )
+    skip_embeddings: bool = setting(False, "Leave out the sentence measures that compare meanings.")
+
+
+class RunSettings(LensSettings, SentenceSettings, EffectSettings, QuestionSettings):
+    granularity: Literal["token", "sentence", "latent", "all"] = setting(
+        "token", "token, sentence, latent or all."
+    )
+    max_generations: Positive = setting(10, "Traces per question.")
+    probe_stride: Positive = setting(4, "Read every Nth generated token.")
+    task_type: str = setting("generic", "A label to store on events.")
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
         if self.min_prob > self.max_prob:
             raise ValueError(f"min_prob {self.min_prob} is above max_prob {self.max_prob}")
-        if self.gold_template is not None and "{answer}" not in self.gold_template:
-            raise ValueError("gold_template needs {answer} where the answer goes")
         if self.skip_embeddings and self.intervention == "replace_sentence":
             raise ValueError("skip_embeddings cannot be met: replace_sentence compares embeddings")
         if self.max_rollouts is not None and self.search == "bisect":
@@ -180,40 +333,18 @@ class RunSettings(LensSettings):
             )
         return self
 
-    @model_validator(mode="after")
-    def _check_backend(self) -> Self:
-        defaults = {name: field.default for name, field in type(self).model_fields.items()}
-        is_served = self.backend == "openai"
-        for name in _OF_LOCAL_WEIGHTS if is_served else _OF_A_SERVER:
-            if getattr(self, name) not in (defaults[name], None):
-                other = "local" if is_served else "openai"
-                raise ValueError(f"--{name.replace('_', '-')} is for --backend {other}")
-        if is_served and "latent" in self.scales:
-            raise ValueError(
-                "the latent scale needs local weights; search tokens or sentences on the server, "
-                "and then run `pts enrich` where the weights are"
-            )
-        url = _PLAIN_URL.fullmatch(self.base_url or "")
-        if is_served and (url is None or int(url["port"] or 0) >= 2**16):
-            raise ValueError(
-                "--backend openai needs a --base-url such as http://localhost:8000/v1, with no "
-                "password or query, since it is stored; a key goes in OPENAI_API_KEY"
-            )
-        return self
-
-    @classmethod
-    def of_run(cls, run: dict[str, Any]) -> Self:
-        """Return the settings that a stored run's manifest holds."""
-        return cls.taken_from({k: v for k, v in run["settings"].items() if v is not None})
-
-    @classmethod
-    def for_resampling(cls, values: dict[str, Any], *others: str) -> Self:
-        """Build from the keys for sampling again at an event, which it removes from `values`."""
-        return cls.checked(**{k: values.pop(k) for k in (*_RESAMPLING, *others) if k in values})
+    def unused(self) -> set[str]:
+        groups = (
+            (self.measures_success, {*EffectSettings.model_fields, "num_samples"}),
+            ("sentence" in self.scales, SentenceSettings.model_fields),
+            ("latent" in self.scales, {*LensSettings.model_fields, "probe_stride"}),
+            (self.granularity == "all", LinkSettings.model_fields),
+        )
+        return {name for is_used, names in groups if not is_used for name in names}
 
     @property
     def scales(self) -> tuple[str, ...]:
-        return tuple(_USED_BY_SCALE) if self.granularity == "all" else (self.granularity,)
+        return ("token", "sentence", "latent") if self.granularity == "all" else (self.granularity,)
 
     @property
     def effect_scales(self) -> tuple[str, ...]:
@@ -228,39 +359,31 @@ class RunSettings(LensSettings):
         return self.max_rollouts or (1500 + 10 * self.num_samples) * len(self.effect_scales)
 
     @property
-    def estimates_from(self) -> Purpose:
+    def estimates_from(self) -> str:
         return "estimate" if self.search == "adaptive" else "search"
 
     @property
     def measures_success(self) -> bool:
         return self.granularity != "latent"
 
-    @property
-    def sampling(self) -> SamplingSettings:
-        return SamplingSettings(
-            temperature=self.temperature,
-            top_k=self.top_k,
-            top_p=self.top_p,
-            min_p=self.min_p,
-            max_new_tokens=self.max_new_tokens,
-        )
 
-    def affecting_results(self) -> dict[str, Any]:
-        """Return the settings in a run's id. The model and the data enter it by their hashes."""
-        used = _PROMPT_AND_SAMPLER.union(*(_USED_BY_SCALE[scale] for scale in self.scales))
-        used |= LinkSettings.model_fields.keys() if self.granularity == "all" else set()
-        values = self.model_dump(mode="json", include=used)
-        if self.measures_success and self.search == "adaptive":
-            values["max_rollouts"] = self.rollouts_per_trace
-        return values
+# The other jobs
 
 
-class BankSettings(Settings):
-    grid: Literal["fixed", "stratified", "exhaustive"] = "fixed"
-    by: tuple[str, ...] = ()
-    rows_per_condition: Positive = 4
-    gate: tuple[str, ...] = ()
-    diagnostic: tuple[str, ...] = ()
+class BankSettings(Checking, QuestionSettings):
+    num_samples: Positive = setting(4, "Samples of each row.")
+    grid: Literal["fixed", "stratified", "exhaustive"] = setting(
+        "fixed", "fixed, stratified or exhaustive.", in_id="content"
+    )
+    by: tuple[str, ...] = setting(
+        (), "A column whose values are the conditions; repeatable.", in_id="content"
+    )
+    rows_per_condition: Positive = setting(4, "For a stratified grid.", in_id="content")
+
+    @field_validator("by")
+    @classmethod
+    def _split_names(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name.strip() for names in given for name in names.split(","))
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
@@ -269,33 +392,54 @@ class BankSettings(Settings):
         return self
 
 
-class ModelChoice(Settings):
-    """The model for measuring stored events again. By default, each event's own."""
+class RegradeSettings(Trust):
+    oracle: str | None = setting(
+        None,
+        "The grader: auto, math, exact, short, choice or module:function.",
+        shown="its own",
+        in_id="content",
+    )
+    model: str | None = setting(None, "Where its tokenizer is.", shown="the run's", in_id="no")
 
-    model: str | None = Field(None, min_length=1)
-    device: str | None = None
-    dtype: str = "auto"
-    trust_remote_code: bool = False
-    allow_model_mismatch: bool = False
+
+class EnrichSettings(LensSettings, ModelChoice):
+    pass
 
 
-class FitSettings(LayerChoice):
-    model: str = Field(DEFAULT_MODEL, min_length=1)
-    revision: str | None = None
-    device: str | None = None
-    trust_remote_code: bool = False
+class AuditSettings(Threshold, Distribution, ModelChoice):
+    pass
 
-    calibration_file: str | None = Field(None, min_length=1)
-    calibration_dataset: str | None = Field(None, min_length=1)
-    config: str | None = None
-    split: str = "train"
-    text_key: str | None = None
 
-    num_sequences: Positive = 25
-    seq_len: Positive = 128
-    basis_chunk: Positive = 16
-    max_layers: Positive = 4
-    seed: int = Field(42, ge=0, lt=2**63)
+class InterventionSettings(LensPath, Resampling):
+    mode: Literal["remove", "add"] = setting("remove", "remove or add.")
+    strength: float = setting(
+        1.0, "Times the projection to remove, or the state's norm to add.", gt=0, le=1000
+    )
+    random_directions: int = setting(19, "Random edits to set an effect against.", ge=1, le=1000)
+
+
+class Selecting(Settings):
+    min_prob_delta: Probability = setting(0.1, "The least |prob_delta|.")
+    max_pairs: int | None = setting(None, "The most pairs, tokens, anchors or vectors.", ge=1)
+
+
+class PairSettings(Selecting, Resampling):
+    balance: bool = setting(False, "dpo: as many of each sign.")
+    num_candidates: Positive = setting(10, "dpo: partners to try.")
+
+
+class FitSettings(Seeded, LayerChoice, HubSplit, Execution, Device, ModelSource):
+    calibration_file: str | None = setting(
+        None, "A text per line, or a JSONL, JSON, CSV or Parquet file.", min_length=1
+    )
+    calibration_dataset: str | None = setting(
+        None, "A dataset of texts.", shown="codelion/optillmbench", min_length=1
+    )
+    text_key: str | None = setting(None, "The column of texts.", shown="guessed")
+    num_sequences: Positive = setting(25, "Texts to draw.")
+    seq_len: Positive = setting(128, "Tokens to keep of each.")
+    basis_chunk: Positive = setting(16, "Rows per backward pass.")
+    max_layers: Positive = setting(4, "The most blocks that auto takes.")
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -304,9 +448,15 @@ class FitSettings(LayerChoice):
         return self
 
 
-class InterventionSettings(Settings):
-    mode: Literal["remove", "add"] = "remove"
-    strength: float = Field(1.0, gt=0, le=1000)
-    random_directions: int = Field(19, ge=1, le=1000)
-    max_events: Positive = 3
-    jlens_path: str | None = Field(None, min_length=1)
+def with_starter_budget(
+    given: dict[str, Any], note: Callable[[str], None], only: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Say which model and questions stand in for unnamed ones, and add the questions' budget."""
+    if "model" not in given:
+        note(f"No --model given: using {DEFAULT_MODEL}.")
+    if "dataset" in given:
+        return given
+    budget = {name: STARTER_BUDGET[name] for name in only or STARTER_BUDGET if name not in given}
+    flags = "".join(f" {flag_of(name)} {value!r}" for name, value in budget.items())
+    note(f"No --dataset given: using the bundled starter questions{flags and ', with' + flags}.")
+    return budget | given

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 FinishReason = Literal["stop", "length"]
-Purpose = Literal["search", "estimate"]
 SearchStatus = Literal["resolved", "unresolved", "unchecked"]
 Ruling = Literal["confirmed", "rejected", "undecided", "selected"]
 Design = Literal["matched_controls", "among_pivots"]
@@ -77,8 +77,8 @@ class Rollout:
     run_id: str
     question_index: int
     prefix_id: str
-    purpose: Purpose
-    """An `estimate` rollout is of a fixed batch, which no decision of the search has read."""
+    purpose: str
+    """Its series. A search's is `search`, or `estimate` for a fixed batch that no decision read."""
     sample_index: int
     seed: int
     prompt_length: int
@@ -114,7 +114,7 @@ class Trace:
     finish_reason: FinishReason
     seed: int
 
-    @property
+    @cached_property
     def generated_ids(self) -> tuple[int, ...]:
         return self.token_ids[self.prompt_length :]
 
@@ -190,7 +190,7 @@ class Sentence:
     token_end: int
     before_prefix_id: str | None = None
     after_prefix_id: str | None = None
-    purpose: Purpose | None = None
+    purpose: str | None = None
     samples: int | None = None
     resampled: tuple[str, ...] | None = None
     """What each rollout from before it wrote in its place, by sample index."""
@@ -273,6 +273,25 @@ class Intervention:
     delta_high: float
     excess_low: float
     excess_high: float
+    question_index: int | None = None
+    """That of its rollouts."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """A pivot's partner in a preference pair, or the reason that it has none."""
+
+    table: ClassVar[str] = "pairs"
+    run_id: str
+    question_index: int
+    """That of its rollouts."""
+    event_id: str
+    reason: str | None = None
+    label: str | None = None
+    token_id: int | None = None
+    prob: float | None = None
+    pivot_prob: float | None = None
+    confirmed_with: dict[str, str | None] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -355,6 +374,7 @@ Record = (
     | Window
     | LinkTest
     | Intervention
+    | Pair
     | Sample
     | Assessment
     | Reject

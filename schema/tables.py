@@ -212,10 +212,20 @@ _SIDE_TABLES = (
             run_id varchar, event_id varchar, mode varchar, strength double, token_index integer,
             state_norm double, edit_norm double, samples integer, successes_untouched integer,
             successes_edited integer, successes_random integer[], truncated integer,
-            delta_low double, delta_high double, excess_low double, excess_high double
+            delta_low double, delta_high double, excess_low double, excess_high double,
+            question_index integer
         """),
         ("event_id",),
         ("successes_untouched", "successes_edited"),
+    ),
+    Table(
+        "pairs",
+        _columns("""
+            run_id varchar, question_index integer, event_id varchar, reason varchar, label varchar,
+            token_id integer, prob double, pivot_prob double, confirmed_with json
+        """),
+        ("event_id",),
+        ("token_id", "prob", "pivot_prob"),
     ),
     Table(
         "samples",

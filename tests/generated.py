@@ -1,6 +1,7 @@
 """The committed files that are generated from the source. `make docs` rewrites them."""
 
 import inspect
+import json
 import re
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import typer
 
 import pts
 from pts import sql
-from pts.cli import app
+from pts.cli import build_app
+from pts.runners.studies.folder import SAME_RESULTS, code_hashes
+from pts.schema.ids import digest
 from pts.schema.json_schema import event_json_schema
 from pts.store.catalog import connect_views
 from pts.store.warehouse import Warehouse
@@ -20,7 +23,7 @@ SHARED = ("--warehouse", "--log-level")
 
 def commands(group=None, name="pts"):
     """Yield each command that can be run, with its whole name."""
-    for word, command in (group or typer.main.get_command(app)).commands.items():
+    for word, command in (group or typer.main.get_command(build_app())).commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{name} {word}")
         else:
@@ -116,7 +119,14 @@ def python_reference():
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def same_results():
+    """Vouches that the study code computes what these releases' did. A test holds it to that."""
+    listed = json.loads(SAME_RESULTS.read_bytes()) | {"code": digest(code_hashes())}
+    return json.dumps(listed, indent=2) + "\n"
+
+
 GENERATED = {
+    SAME_RESULTS: same_results,
     ROOT / "schema" / "event.schema.json": event_json_schema,
     ROOT / "docs" / "reference" / "commands.md": command_reference,
     ROOT / "docs" / "reference" / "views.md": view_reference,

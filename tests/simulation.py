@@ -3,9 +3,9 @@
 import random
 from dataclasses import dataclass
 
+from pts.runners.backend import Completion
 from pts.runners.grading.types import Verdict
-from pts.runners.sampling.types import Completion
-from pts.runners.search.rollouts import RolloutBank
+from pts.runners.rollouts import RolloutBank
 from pts.schema.records import Trace
 
 PROMPT, RIGHT, WRONG = (5, 6), -1, -2

@@ -1,6 +1,7 @@
 """The `pts` command. Each command parses its arguments, calls the library and prints.
 
-Commands import the library when they run, so that `pts --help` and `pts sql` start quickly.
+Only the module of the command that is run is imported, and a command imports its model code when it
+runs, so that `pts sql` and `pts --help` start quickly.
 """
 
 import io
@@ -9,68 +10,68 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from pts.cli import (
-    banks,
-    checkpoints,
-    data,
-    export,
-    latent,
-    looking,
-    looped,
-    query,
-    search,
-    studies,
-    tasks,
-    trust,
-)
-from pts.cli.options import join_repeated_values
+from pts.cli.options import join_repeated_values, with_log_level
 from pts.cli.terminal import LOG, say
 from pts.errors import PtsError
 from pts.version import VERSION
 
-app = typer.Typer(
-    help="Find where a model's reasoning was decided; store it in Parquet; query it in SQL.",
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+_COMMANDS = (
+    "search.run search.regrade query.sql query.runs reports.show reports.report reports.plot "
+    "reports.publish latent.fit_jlens latent.enrich latent.link latent.intervene data.import_ "
+    "data.migrate data.audit export.export export.push banks.calibrate checkpoints.snapshot "
+    "checkpoints.status banks.sample banks.benchmark trust.replay trust.verify trust.compact "
+    "studies.compare"
 )
-for command in (
-    *(search.run, search.regrade, query.sql, query.runs),
-    *(looking.show, looking.report, looking.plot, looking.publish),
-    *(latent.fit_jlens, latent.enrich, latent.link, latent.intervene),
-    *(data.import_, data.migrate, data.audit, export.export, export.push),
-    *(banks.calibrate, checkpoints.snapshot, checkpoints.status, banks.sample, banks.benchmark),
-    *(trust.replay, trust.verify, trust.compact, studies.compare),
-):
-    app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
-for name, summary, commands in (
-    ("tasks", "Make tasks for looped models.", (tasks.pointer, tasks.terminal, tasks.steps)),
-    (
-        "loop",
-        "Train and evaluate looped models.",
-        (looped.demo, looped.train, looped.sweep, looped.baseline),
-    ),
-    (
-        "study",
+_GROUPS = {
+    "tasks": ("Make tasks for looped models.", "tasks", "pointer terminal steps"),
+    "loop": ("Train and evaluate looped models.", "looped", "demo train sweep baseline"),
+    "study": (
         "Frozen studies: is it reasoning, or a shortcut?",
-        (
-            *(studies.audit, studies.generate, studies.plan, studies.run),
-            *(studies.freeze, studies.prepare, studies.train, studies.report),
-        ),
+        "studies",
+        "audit generate plan run freeze prepare train report",
     ),
-):
-    group = typer.Typer(help=summary, rich_markup_mode=None)
-    for member in commands:
-        group.command()(member)
-    app.add_typer(group, name=name)
+}
 
 
-@app.callback(invoke_without_command=True)
+def build_app(wanted: str | None = None) -> typer.Typer:
+    """Return the application with the `wanted` command, or with all if it is none of them."""
+    app = typer.Typer(
+        help="Find where a model's reasoning was decided; store it in Parquet; query it in SQL.",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback(invoke_without_command=True)(_root)
+    commands = {_name_of(path): path for path in _COMMANDS.split()}
+    names = [str(wanted)] if wanted in (*commands, *_GROUPS) else [*commands, *_GROUPS]
+    for name in filter(commands.__contains__, names):
+        _add(app, commands[name])
+    for name in filter(_GROUPS.__contains__, names):
+        summary, module, members = _GROUPS[name]
+        group = typer.Typer(help=summary, rich_markup_mode=None)
+        for member in members.split():
+            _add(group, f"{module}.{member}")
+        app.add_typer(group, name=name)
+    return app
+
+
+def _name_of(path: str) -> str:
+    return path.partition(".")[2].rstrip("_").replace("_", "-")
+
+
+def _add(app: typer.Typer, path: str) -> None:
+    module, _, function = path.partition(".")
+    app.command(_name_of(path))(
+        with_log_level(getattr(import_module(f"pts.cli.{module}"), function))
+    )
+
+
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -92,7 +93,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     level = LOG.level
     try:
-        app(join_repeated_values(sys.argv[1:] if argv is None else argv), prog_name="pts")
+        arguments = join_repeated_values(sys.argv[1:] if argv is None else argv)
+        build_app(next(iter(arguments), None))(arguments, prog_name="pts")
     except SystemExit as exit_:
         if exit_.code == 130:
             say("Interrupted. What was committed is safe; repeat the command to go on.")

@@ -1,40 +1,33 @@
 """`pts snapshot` and `pts status`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from pts.cli.flags import with_flags
 from pts.cli.options import (
-    BaseModelOption,
-    ConfigOption,
-    LogLevelOption,
-    RevisionOption,
-    SplitOption,
     Text,
-    TrustOption,
     option,
 )
 from pts.errors import PtsError
+from pts.runners.settings import BackendSettings, HubSplit
 from pts.text import json_text
 
+_OF_THE_BASE_AND_THE_DATA = ("base_model", "revision", "trust_remote_code", "config", "split")
 _CHECKPOINT = "A checkpoint folder, or a weights file."
 
 
+@with_flags(BackendSettings, HubSplit, only=_OF_THE_BASE_AND_THE_DATA)
 def snapshot(
     source: Annotated[Path, typer.Argument(help=_CHECKPOINT)],
     target: Annotated[Path, typer.Argument(help="Where the copy goes. It must not exist.")],
-    base_model: BaseModelOption = None,
-    revision: RevisionOption = None,
-    trust_remote_code: TrustOption = False,
     dataset: Annotated[Text, option("Let the copy be run only on this data, as it is now.")] = None,
-    config: ConfigOption = None,
-    split: SplitOption = None,
     settle: Annotated[
         float, typer.Option(help="Seconds for which the source must not change.", min=0, max=3600)
     ] = 2,
     min_free_gb: Annotated[float, typer.Option(help="Disk space to leave free.", min=0)] = 1,
-    log_level: LogLevelOption = None,
+    **given: Any,
 ) -> None:
     """Copy a checkpoint from under a live trainer, whole or not at all, and print its status.
 
@@ -48,19 +41,22 @@ def snapshot(
     from pts.runners.checkpoints import snapshot as snapshots
     from pts.runners.checkpoints.record import RecordedData
 
-    if (config or split) and not dataset:
+    own, hub = BackendSettings.taken_from(given), HubSplit.taken_from(given)
+    if hub.model_fields_set and not dataset:
         raise PtsError("--config and --split describe a --dataset; give that too")
-    if revision and not base_model:
+    if own.revision and not own.base_model:
         raise PtsError("--revision is that of a --base-model; give that too")
     base = None
-    if base_model:
+    if own.base_model:
         from pts.runners.models.loading import describe_base
 
-        base = describe_base(base_model, revision=revision, trust_remote_code=trust_remote_code)
+        base = describe_base(
+            own.base_model, revision=own.revision, trust_remote_code=own.trust_remote_code
+        )
     snapshots.snapshot(
         source,
         target,
-        data=RecordedData.of(dataset, config, split or "train") if dataset else None,
+        data=RecordedData.of(dataset, hub.config, hub.split) if dataset else None,
         base=base,
         settle_seconds=settle,
         min_free_bytes=min_free_gb * 1e9,
@@ -68,9 +64,7 @@ def snapshot(
     status(target)
 
 
-def status(
-    checkpoint: Annotated[Path, typer.Argument(help=_CHECKPOINT)], log_level: LogLevelOption = None
-) -> None:
+def status(checkpoint: Annotated[Path, typer.Argument(help=_CHECKPOINT)]) -> None:
     """Print JSON whose status is ready, checkpoint_incomplete or checkpoint_changed.
 
     \b

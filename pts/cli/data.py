@@ -2,48 +2,39 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pts.cli.flags import with_flags
 from pts.cli.options import (
     OUTPUT_PATH,
-    ConfigOption,
-    DeviceOption,
-    DtypeOption,
-    LogLevelOption,
-    MinPOption,
-    MismatchOption,
-    SplitOption,
-    TemperatureOption,
-    TopKOption,
-    TopPOption,
-    TrustOption,
+    Text,
     WarehouseOption,
-    given_options,
     option,
 )
+from pts.cli.progress import ProgressDisplay, import_progress, shown
 from pts.cli.terminal import say
 from pts.errors import PtsError
+from pts.runners.settings import AuditSettings, HubSplit
+from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable
 
 if TYPE_CHECKING:
     from pts.ingest.importer import Imported
-    from pts.store.warehouse import Warehouse
 
 StrictOption = Annotated[bool, option("Store nothing if any record is bad.", "--strict")]
 
 
+@with_flags(HubSplit)
 def import_(
     paths: Annotated[list[str], typer.Argument(help="Files, folders or hub datasets.")],
     strict: StrictOption = False,
     terminal: Annotated[
         bool, option("Looped results are of absorbing-terminal tasks.", "--terminal")
     ] = False,
-    config: ConfigOption = None,
-    split: SplitOption = None,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
+    **given: Any,
 ) -> None:
     """Add codelion/pts files, Thought Anchors folders and LoopFormer results to the warehouse.
 
@@ -54,17 +45,9 @@ def import_(
     Example:
       pts import pivotal_tokens.jsonl thought_anchors.jsonl
     """
-    from pts.cli.progress import import_progress
     from pts.ingest.importer import ImportOptions, import_sources
-    from pts.store.warehouse import Warehouse
 
-    options = ImportOptions(
-        strict=strict,
-        terminal=terminal,
-        config=config,
-        split=split or "train",
-        on_batch=import_progress(),
-    )
+    options = ImportOptions(strict=strict, terminal=terminal, on_batch=import_progress(), **given)
     has_failed = False
     for result in import_sources(paths, Warehouse(warehouse_path), options):
         tally = result.tally
@@ -86,13 +69,12 @@ def import_(
         raise typer.Exit(1)
 
 
+@with_flags(HubSplit)
 def migrate(
     input_path: Annotated[str, option("A file, folder or hub dataset that `pts import` reads.")],
     output_path: Annotated[Path, option("The JSONL file to write.", *OUTPUT_PATH)],
     strict: Annotated[bool, option("Write nothing if any record is bad.", "--strict")] = False,
-    config: ConfigOption = None,
-    split: SplitOption = None,
-    log_level: LogLevelOption = None,
+    **given: Any,
 ) -> None:
     """Write legacy records as events, each id once.
 
@@ -100,14 +82,11 @@ def migrate(
     Example:
       pts migrate --input-path pivotal_tokens.jsonl --output-path events.jsonl
     """
-    from pts.cli.progress import import_progress
     from pts.collection.event_storage import EventStorage
     from pts.ingest.importer import ImportOptions, scratch_warehouse
 
     refuse_to_overwrite(input_path, output_path)
-    options = ImportOptions(
-        strict=strict, config=config, split=split or "train", on_batch=import_progress()
-    )
+    options = ImportOptions(strict=strict, on_batch=import_progress(), **given)
     with scratch_warehouse(input_path, options) as (warehouse, results):
         EventStorage(warehouse.path).save(output_path)
         added = count_of(sum(result.tally.added for result in results), "event")
@@ -116,20 +95,11 @@ def migrate(
         keep_rejects(warehouse, results, output_path)
 
 
+@with_flags(AuditSettings)
 def audit(
-    model: Annotated[str | None, option("A hub model or a folder. [default: the pivots']")] = None,
-    run: Annotated[str | None, option("Audit one import run. [default: all]")] = None,
-    prob_threshold: Annotated[float | None, option("A pivot's least size. [default: 0.2]")] = None,
-    temperature: TemperatureOption = None,
-    top_k: TopKOption = None,
-    top_p: TopPOption = None,
-    min_p: MinPOption = None,
-    device: DeviceOption = None,
-    dtype: DtypeOption = None,
-    trust_remote_code: TrustOption = False,
-    allow_model_mismatch: MismatchOption = False,
+    run: Annotated[Text, option("Audit one import run. [default: all]")] = None,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
+    **given: Any,
 ) -> None:
     """Check imported pivots against the 1 - π bound, with no sampling.
 
@@ -140,26 +110,13 @@ def audit(
     Example:
       pts audit --model HuggingFaceTB/SmolLM2-135M-Instruct --temperature 0.6
     """
-    given = given_options(locals(), "run", "warehouse_path")
-
-    from pts.cli.progress import ProgressDisplay
-    from pts.collection.event_storage import EventStorage
-    from pts.runners.settings import ModelChoice, RunSettings
+    from pts.runners.jobs.audit import ASSUMPTION, AuditPivots
     from pts.store.catalog import fetch, open_views
     from pts.store.runs import run_with_effects
-    from pts.store.warehouse import Warehouse
 
-    choice = ModelChoice.taken_from(given)
-    settings, warehouse = RunSettings.checked(**given), Warehouse.open(warehouse_path)
+    settings, warehouse = AuditSettings.checked(**given), Warehouse.open(warehouse_path)
     source_run_id = None if run is None else run_with_effects(warehouse, run)["run_id"]
-    pivots = EventStorage(warehouse.path).filter(granularity="token", run_id=source_run_id)
-
-    from pts.runners.audit import ASSUMPTION, audit_pivots
-
-    with ProgressDisplay() as progress:
-        run_id = audit_pivots(
-            pivots, warehouse, choice, settings, source_run_id=source_run_id, observer=progress
-        )
+    run_id = shown(AuditPivots(settings, warehouse, ProgressDisplay(), source_run_id))
     with open_views(warehouse, ["audit_summary"]) as connection:
         (counts,) = fetch(connection, "from audit_summary where run_id = ?", run_id)
     print(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rich.console import Console
 from rich.live import Live
@@ -15,6 +15,9 @@ from rich.text import Text
 
 from pts.cli.terminal import LOG, note, say
 from pts.runners.observer import Observer
+
+if TYPE_CHECKING:
+    from pts.runners.job import Job
 
 _LOG_EVERY_SECONDS = 20.0
 _IMPORT_EVERY_SECONDS = 5.0
@@ -88,6 +91,15 @@ class ProgressDisplay(Observer):
             left = pace * (self._total - self._done)
             parts.append(f"~{timedelta(seconds=round(left))} left")
         return ", ".join(parts)
+
+
+def shown(job: "Job[Any, Any]") -> str:
+    """Run a job that was given a `ProgressDisplay`. Return the run's id."""
+    from pts.runners.driver import run_job
+
+    assert isinstance(job.observer, ProgressDisplay)
+    with job.observer:
+        return run_job(job)
 
 
 def import_progress() -> Callable[[str, Any], None]:

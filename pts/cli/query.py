@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pts.cli.formats import Format, print_rows
-from pts.cli.options import LogLevelOption, WarehouseOption, option
+from pts.cli.options import WarehouseOption, option
 from pts.cli.terminal import say
 from pts.errors import PtsError
 from pts.text import json_text
@@ -37,7 +37,6 @@ def sql(
         bool, option("Print the SQL that loads our views into any DuckDB client.", "--views")
     ] = False,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Query the warehouse.
 
@@ -75,7 +74,6 @@ def runs(
     ] = None,
     form: FormatOption = Format.TABLE,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """List the runs, or print one run's manifest as JSON.
 

@@ -2,27 +2,26 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from pts.cli import study_report
+from pts.cli.flags import with_flags
 from pts.cli.formats import ReportFormat
 from pts.cli.options import (
-    ConfigOption,
-    DeviceOption,
-    LogLevelOption,
     ReportFormatOption,
-    SplitOption,
     Text,
     WarehouseOption,
     Whole,
-    given_options,
     option,
-    parse_numbers,
 )
+from pts.cli.progress import ProgressDisplay
 from pts.cli.terminal import say
 from pts.errors import PtsError
+from pts.runners.fields import parse_numbers
+from pts.runners.settings import Device, HubSplit
+from pts.store.warehouse import Warehouse
 from pts.text import count_of, json_text, printable
 
 _RUNS = "Runs, separated by commas: each an id, a prefix or latest, with :CONDITION if need be."
@@ -46,7 +45,6 @@ def compare(
     ] = False,
     form: ReportFormatOption = ReportFormat.TABLE,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Give the second runs' scores minus the first's, on the same examples, with 95% intervals.
 
@@ -57,12 +55,13 @@ def compare(
       pts compare 3f2a 9c41
       pts compare 3f2a,77b0,e5d1 9c41,0a6e,b218 --split dev_shift
     """
-    given = given_options(locals(), "first", "second", "allow_mixed", "form", "warehouse_path")
+    given: dict[str, Any] = {
+        k: v for k, v in {"split": split, "draws": draws, "seed": seed}.items() if v is not None
+    }
 
     from pts.runners.run_graders import describe_graders, graders_of, refuse_mixed_graders
     from pts.runners.studies import comparison
     from pts.store.runs import find_run
-    from pts.store.warehouse import Warehouse
 
     warehouse = Warehouse.open(warehouse_path)
     groups = [comparison.members(warehouse, names) for names in (first, second)]
@@ -91,15 +90,14 @@ def compare(
         say(f"Warning: {warning}.")
 
 
+@with_flags(HubSplit)
 def audit(
     file: Annotated[str, typer.Argument(help="A RuleTaker file, or a hub dataset.")],
     depths: Annotated[Text, option("Audit only these depths, as in 3-5.")] = None,
     train: Annotated[Text, option("Worlds to fit on. [default: the file's other worlds]")] = None,
     train_depths: Annotated[Text, option("Fit only on these depths, as in 0-2.")] = None,
-    config: ConfigOption = None,
-    split: SplitOption = None,
     form: ReportFormatOption = ReportFormat.TABLE,
-    log_level: LogLevelOption = None,
+    **given: Any,
 ) -> None:
     """Find how far one word of a question, such as "not", predicts its label. It needs no model.
 
@@ -110,13 +108,15 @@ def audit(
     from pts.ingest.ruletaker import World, at_depths, read_worlds
     from pts.runners.studies import audit as audits
 
+    hub = HubSplit.checked(**given)
+
     def read(source: str, wanted: str | None, split: str) -> list[World]:
         numbers = None if wanted is None else parse_numbers(wanted)
-        return at_depths(read_worlds(source, config=config, split=split), numbers, source)
+        return at_depths(read_worlds(source, config=hub.config, split=split), numbers, source)
 
     if train_depths and not train:
         raise PtsError("--train-depths are those of a --train file; give that too")
-    worlds = read(file, depths, split or "train")
+    worlds = read(file, depths, hub.split)
     found = audits.audit(worlds, read(train, train_depths, "train") if train else None)
     if missing := found["questions_without_depth"]:
         say(f"{count_of(missing, 'question')} of {file} have no depth; all depths are pooled.")
@@ -133,7 +133,6 @@ def generate(
     worlds: Annotated[int, typer.Option(help="How many.", min=1, max=10**6)] = 200,
     depths: Annotated[str, typer.Option(help="Each world has four questions of each.")] = "0-5",
     seed: Annotated[int, typer.Option(help="Decides every world.")] = 42,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Write small rule worlds with exact labels and depths, and no shortcut.
 
@@ -151,7 +150,6 @@ def generate(
 
 def plan(
     name: Annotated[Text, typer.Argument(help="Without one, the plans are listed.")] = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Print a shipped plan, to read or to edit.
 
@@ -170,7 +168,6 @@ def freeze(
     plan: PlanArgument,
     output: OutputOption,
     data: DataOption = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Choose the data, and record the hashes of plan, data and code in a new folder.
 
@@ -183,16 +180,14 @@ def freeze(
     file = find_plan(plan)
     read_plan(file)  # a mistake shows before torch is imported
 
-    from pts.cli.progress import ProgressDisplay
     from pts.runners.studies import freezing
 
     study = freezing.freeze(file, output, data, ProgressDisplay())
     say(f"Study {study.frozen.study_id[:12]} is frozen, in {output}")
 
 
-def prepare(
-    study: StudyArgument, device: DeviceOption = None, log_level: LogLevelOption = None
-) -> None:
+@with_flags(Device, only=("device",))
+def prepare(study: StudyArgument, **given: Any) -> None:
     """Encode a frozen study's texts, once for all its fits.
 
     \b
@@ -203,18 +198,17 @@ def prepare(
 
     opened = Study.open(study)
 
-    from pts.cli.progress import ProgressDisplay
     from pts.runners.studies.stages import Stages
 
     with ProgressDisplay() as progress:
-        Stages(opened, progress).prepare(device)
+        Stages(opened, progress).prepare(given.get("device"))
 
 
+@with_flags(Device, only=("device",))
 def train(
     study: StudyArgument,
-    device: DeviceOption = None,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
+    **given: Any,
 ) -> None:
     """Fit each condition with each seed, and store its answers. Finished fits are kept.
 
@@ -223,15 +217,13 @@ def train(
       pts study train study
     """
     from pts.runners.studies.folder import Study
-    from pts.store.warehouse import Warehouse
 
     opened, warehouse = Study.open(study), Warehouse(warehouse_path)
 
-    from pts.cli.progress import ProgressDisplay
     from pts.runners.studies.stages import Stages
 
     with ProgressDisplay() as progress:
-        Stages(opened, progress).train(device, warehouse)
+        Stages(opened, progress).train(given.get("device"), warehouse)
 
 
 def report(
@@ -241,7 +233,6 @@ def report(
     ] = None,
     form: ReportFormatOption = ReportFormat.TABLE,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Judge the strongest candidate against the strongest control, by the frozen rule.
 
@@ -253,7 +244,6 @@ def report(
     """
     from pts.runners.studies import report as reports
     from pts.runners.studies.folder import Study
-    from pts.store.warehouse import Warehouse
 
     halves = [pair.partition(",") for pair in compare or ()]
     if not all(comma for _, comma, _ in halves):
@@ -266,14 +256,14 @@ def report(
         study_report.print_study(found)
 
 
+@with_flags(Device, only=("device",))
 def run(
     plan: PlanArgument,
     output: OutputOption,
     data: DataOption = None,
-    device: DeviceOption = None,
     form: ReportFormatOption = ReportFormat.TABLE,
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
+    **given: Any,
 ) -> None:
     """Freeze, prepare, train and report. Repeating the command resumes it.
 
@@ -289,6 +279,6 @@ def run(
         Study.open(output).refuse_other(find_plan(plan), data)
     else:
         freeze(plan, output, data)
-    prepare(output, device)
-    train(output, device, warehouse_path)
+    prepare(study=output, **given)
+    train(study=output, warehouse_path=warehouse_path, **given)
     report(output, None, form, warehouse_path)

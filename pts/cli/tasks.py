@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pts.cli.data import refuse_to_overwrite
-from pts.cli.options import LogLevelOption, Text, Whole, option, parse_numbers
+from pts.cli.options import Text, Whole, option
 from pts.errors import PtsError
+from pts.runners.fields import parse_numbers
 from pts.text import count_of, printable
 
 Record = dict[str, Any]
@@ -29,7 +30,6 @@ def pointer(
     train_rows: Annotated[Whole, option("Tasks in train.", min=1, max=10**7)] = None,
     test_rows: Annotated[Whole, option("Tasks in each other file.", min=1, max=10**7)] = None,
     dry_run: DryRunOption = False,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Write train, validation, test and depth_test files in LoopFormer's format.
 
@@ -61,7 +61,6 @@ def terminal(
     source: InputOption,
     output: OutputOption = None,
     dry_run: DryRunOption = False,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Point each task's final state at itself, so that its answer stays right after the last step.
 
@@ -81,7 +80,6 @@ def steps(
     counts: Annotated[str, option("The step counts, as in 6-10,12.", "--steps")],
     output: OutputOption = None,
     dry_run: DryRunOption = False,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Write each task again with the same table and start, once for each step count.
 

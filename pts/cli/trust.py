@@ -1,37 +1,28 @@
 """`pts replay`, `pts verify` and `pts compact`: confirming what a warehouse holds."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from pts import replay as replays
+from pts.cli.flags import with_flags
 from pts.cli.options import (
-    LogLevelOption,
     RunArgument,
-    Text,
-    TrustOption,
     WarehouseOption,
-    given_options,
     option,
 )
+from pts.cli.progress import ProgressDisplay
 from pts.cli.terminal import note, say
 from pts.errors import PtsError
+from pts.store.runs import find_run
+from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable
 
 
+@with_flags(replays.Overrides)
 def replay(
-    run: RunArgument = "latest",
-    model: Annotated[Text, option("Where the run's model is now.")] = None,
-    base_model: Annotated[Text, option("Where the base of its weights file is now.")] = None,
-    dataset: Annotated[Text, option("Where its questions or tasks are now.")] = None,
-    oracle: Annotated[Text, option("Where its grader is now.")] = None,
-    jlens_path: Annotated[Text, option("Where its lens is now.")] = None,
-    base_url: Annotated[Text, option("Where its server is, if it had one.")] = None,
-    device: Annotated[Text, option("Another device of the same kind, such as cuda:1.")] = None,
-    dtype: Annotated[Text, option("Refused unless it is the run's.")] = None,
-    trust_remote_code: TrustOption = False,
-    warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
+    run: RunArgument = "latest", warehouse_path: WarehouseOption = None, **given: Any
 ) -> None:
     """Make a run again from its manifest, and compare every id, token and value.
 
@@ -43,22 +34,14 @@ def replay(
       pts replay latest
       pts replay 3f2a --model ./moved/checkpoint --dataset ./moved/questions.jsonl
     """
-    given = given_options(locals(), "run", "warehouse_path")
-
-    from pts.store.runs import find_run
-    from pts.store.warehouse import Warehouse
-
     warehouse = Warehouse.open(warehouse_path)
-    stored = find_run(warehouse, run)
-    inputs = filter(None, (model or stored["model_id"], dataset or stored["dataset_id"]))
+    stored, moved = find_run(warehouse, run), replays.Overrides.checked(**given)
+    inputs = filter(
+        None, (moved.model or stored["model_id"], moved.dataset or stored["dataset_id"])
+    )
     note(f"Replaying {stored['kind']} run {stored['run_id'][:12]}: {', '.join(inputs) or 'links'}.")
-
-    from pts import replay as replays
-    from pts.cli.progress import ProgressDisplay
-    from pts.replay.kinds import Overrides
-
     with ProgressDisplay(shows_notes=False) as progress:
-        comparison = replays.replay(warehouse, stored, Overrides.checked(**given), progress)
+        comparison = replays.replay(warehouse, stored, moved, progress)
     if comparison.difference:
         print(printable(f"different: {comparison.difference}"))
         raise typer.Exit(1)
@@ -67,7 +50,7 @@ def replay(
     print("exact")
 
 
-def verify(warehouse_path: WarehouseOption = None, log_level: LogLevelOption = None) -> None:
+def verify(warehouse_path: WarehouseOption = None) -> None:
     """Check every segment's hash, and that ids, links and transitions fit together.
 
     It prints each damaged file, and then exits with 1.
@@ -77,7 +60,6 @@ def verify(warehouse_path: WarehouseOption = None, log_level: LogLevelOption = N
       pts verify --warehouse results
     """
     from pts.store import verification
-    from pts.store.warehouse import Warehouse
 
     warehouse = Warehouse.open(warehouse_path)
     if not (warehouse.exists() or (warehouse.path / "staging").exists()):
@@ -96,7 +78,6 @@ def verify(warehouse_path: WarehouseOption = None, log_level: LogLevelOption = N
 def compact(
     to: Annotated[Path, option("A new folder for the copy.")],
     warehouse_path: WarehouseOption = None,
-    log_level: LogLevelOption = None,
 ) -> None:
     """Write an equal warehouse with few files. The original stays as it is.
 
@@ -105,7 +86,6 @@ def compact(
       pts compact --to warehouse-compact
     """
     from pts.store import compaction
-    from pts.store.warehouse import Warehouse
 
     before, after = compaction.compact(Warehouse.open(warehouse_path), to)
     print(printable(f"{to} holds the rows of {count_of(before, 'segment')} in {after:,}."))

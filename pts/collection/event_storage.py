@@ -6,9 +6,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self, overload
 
-from pts.collection.filters import EventFilter
-from pts.collection.selection import InMemory, Selection
-from pts.collection.stored import Reader, Stored
 from pts.errors import PtsError, brief
 from pts.exports.files import write_records, write_rejects
 from pts.exports.shapes import EVENT_COLUMNS
@@ -20,6 +17,9 @@ from pts.schema.events import EVENT_KINDS, FIELD_NAMES, CausalReasoningEvent
 from pts.schema.records import Reject
 from pts.schema.rows import to_row
 from pts.schema.scales import NO_MIN_SCORE, MixedScalesError
+from pts.store.filters import EventFilter
+from pts.store.selection import InMemory, Selection
+from pts.store.stored_events import Reader, Stored
 from pts.store.warehouse import PathLike, Warehouse
 
 _LOG = logging.getLogger("pts")

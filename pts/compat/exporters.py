@@ -11,7 +11,8 @@ from pts.exports.export import describe_left_out, export_events
 from pts.exports.settings import Export
 from pts.ingest.questions import Question
 from pts.runners.grading.types import Grader
-from pts.runners.observer import Observer
+from pts.runners.observer import Logged
+from pts.runners.settings import SamplingSettings
 from pts.store.warehouse import PathLike
 
 _LOG = logging.getLogger("pts")
@@ -21,11 +22,6 @@ _RENAMED = {
     "balance_positive_negative": "balance",
     "dataset_name": "dataset",
 }
-
-
-class _LogsWarnings(Observer):
-    def warn(self, message: str) -> None:
-        _LOG.warning("%s", message)
 
 
 class EventExporter:
@@ -61,16 +57,19 @@ class EventExporter:
     def _export(self, form: str, output_path: PathLike, options: dict[str, Any]) -> int:
         options = {_RENAMED.get(k, k): v for k, v in options.items() if v is not None}
         oracle = None if isinstance(options.get("oracle"), str) else options.pop("oracle", None)
-        searcher = self.searcher
-        job = Export.from_options(Path(output_path), format=form, **options)
-        job.warehouse, job.observer = warehouse_of(self.storage), _LogsWarnings()
-        if searcher is not None:
+        model = None
+        if (searcher := self.searcher) is not None:
             oracle = searcher.oracle if oracle is None and "dataset" not in options else oracle
-            job.model = searcher._language_model if "model" not in options else None
-            job.rollouts = searcher._settings(**job.rollouts.model_dump(exclude_unset=True))
+            model = searcher._language_model if "model" not in options else None
+            inherited = {*SamplingSettings.model_fields, "num_samples", "batch_size"}
+            own = searcher._settings().model_dump(include=inherited, exclude_defaults=True)
+            options = own | options if form == "dpo" else options
+        job = Export.from_options(Path(output_path), format=form, **options)
+        job.warehouse = job.keeper = warehouse_of(self.storage)
+        job.model, job.observer = model, Logged()
 
         def judge(query: str) -> tuple[Question, Grader] | None:
-            grader = as_grader(oracle, query)
+            grader = as_grader(oracle, query, is_stored=job.keeper is not None)
             return (Question("", query), grader) if grader else None
 
         job.judge = None if oracle is None else judge

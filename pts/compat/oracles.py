@@ -1,13 +1,15 @@
 """Oracles: our graders behind `check_success(query, response)`."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 from pts.errors import PtsError, brief
 from pts.ingest.answers import answers_of
 from pts.ingest.questions import Question, QuestionSet, read_questions
-from pts.runners.grading.built_in import ExactGrader, MathGrader, ShortAnswerGrader
+from pts.runners.grading.built_in import GRADER_VERSION, ExactGrader, MathGrader, ShortAnswerGrader
 from pts.runners.grading.canonical.words import words
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.code import passes_tests
@@ -184,10 +186,28 @@ def create_oracle_from_dataset(
     return OptiBenchOracle(examples, debug_mode=debug_mode)
 
 
-def as_grader(oracle: Any, query: str) -> Grader | None:
+def as_grader(oracle: Any, query: str, *, is_stored: bool = False) -> Grader | None:
     """Wrap anything with `check_success`. A query that it does not know has no grader."""
     if isinstance(oracle, Oracle) and not oracle.knows(query):
         return None
     return FunctionGrader(
-        lambda query, response: oracle.check_success(query, response), type(oracle).__name__
+        lambda query, response: oracle.check_success(query, response),
+        type(oracle).__name__,
+        _fingerprint(oracle, query) if is_stored else "",
     )
+
+
+def _fingerprint(oracle: Any, query: str) -> str:
+    """Hash its state and its code. One that cannot be pickled is never taken for an earlier one."""
+    from datasets.fingerprint import Hasher
+
+    if isinstance(oracle, _AnswerKey):  # of which one answer counts, and not thousands
+        oracle = copy(oracle)
+        oracle.answers = {query: oracle.answers.get(query)}
+        vars(oracle).pop("_graders", None)
+    try:
+        classes = [c for c in type(oracle).__mro__ if c.__module__ != "builtins"]
+        code = [f.__code__ for c in classes for f in vars(c).values() if hasattr(f, "__code__")]
+        return str(Hasher.hash([oracle, code, GRADER_VERSION]))
+    except Exception:  # noqa: BLE001 - pickling runs the user's code
+        return os.urandom(8).hex()

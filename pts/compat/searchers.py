@@ -1,23 +1,25 @@
-"""Searchers: the engine of `pts run`, one question at a time, with events kept in memory."""
+"""Searchers: `pts run`, one question at a time. A storage that is a warehouse gets all of it."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pts.collection.event_storage import EventStorage
+from pts.collection.event_storage import EventStorage, warehouse_of
 from pts.compat.linking import EventLinker, attach_all
 from pts.compat.oracles import as_grader
 from pts.errors import PtsError, brief
 from pts.ingest.questions import Question
 from pts.runners.grading.types import UnsuitableQuestionError
-from pts.runners.settings import DEFAULT_MODEL, ModelChoice, RunSettings
+from pts.runners.settings import DEFAULT_MODEL, EnrichSettings, RunSettings
 from pts.schema.events import EMITTED, CausalReasoningEvent
+from pts.store.warehouse import Warehouse
 
 if TYPE_CHECKING:
-    from pts.runners.search.session import Session
+    from pts.runners.search.one_question import OneQuestion
 
 _LOG = logging.getLogger("pts")
+_USUAL = RunSettings()
 _ADJUSTABLE = (
     *("prob_threshold", "temperature", "top_p", "top_k", "min_p", "max_new_tokens"),
     *("num_samples", "batch_size", "seed"),
@@ -35,12 +37,12 @@ class BasePTSSearcher:
         tokenizer_name: str | None = None,
         oracle: Any = None,
         device: str | None = None,
-        prob_threshold: float = 0.2,
-        temperature: float = 0.6,
-        top_p: float = 0.95,
-        top_k: int = 20,
-        min_p: float = 0.0,
-        max_new_tokens: int = 512,
+        prob_threshold: float = _USUAL.prob_threshold,
+        temperature: float = _USUAL.temperature,
+        top_p: float = _USUAL.top_p,
+        top_k: int = _USUAL.top_k,
+        min_p: float = _USUAL.min_p,
+        max_new_tokens: int = _USUAL.max_new_tokens,
         num_samples: int = 20,
         batch_size: int | None = None,
         trust_remote_code: bool = False,
@@ -53,7 +55,7 @@ class BasePTSSearcher:
         event_storage: EventStorage | None = None,
         token_storage: EventStorage | None = None,
         dtype: Any = "auto",
-        seed: int = 42,
+        seed: int = _USUAL.seed,
         **settings: Any,
     ) -> None:
         from pts.runners.models.loading import load_model, wrap_model
@@ -97,23 +99,31 @@ class BasePTSSearcher:
     ) -> float:
         """Return P(success) after `prefix`: generated text, or an event's whole context."""
         samples = self.num_samples if num_samples is None else num_samples
-        settings = self._settings(system_prompt=system_prompt, num_samples=samples)
+        own = {"system_prompt": system_prompt, "num_samples": samples, "granularity": "token"}
+        settings = self._settings(**own)
         return self._estimate(settings, query, prefix, id(self.oracle))
 
     def _new_estimate(self, settings: RunSettings, query: str, prefix: str, _oracle: int) -> float:
-        return self._session(settings, query, None, needs_grader=True).estimate(prefix).rate
+        return self._job(settings, Question(query, query), None, prefix, None).estimate()
 
-    def _session(
-        self, settings: RunSettings, query: str, item_id: str | None, *, needs_grader: bool
-    ) -> "Session":
-        from pts.runners.search.session import Session
+    def _job(
+        self,
+        settings: RunSettings,
+        question: Question,
+        dataset_id: str | None,
+        text: str | None,
+        warehouse: Warehouse | None,
+    ) -> "OneQuestion":
+        from pts.runners.search.one_question import Given, OneQuestion
 
-        grader = None if self.oracle is None else as_grader(self.oracle, query)
-        if needs_grader and self.oracle is None:
+        oracle, query = self.oracle, question.query
+        grader = None if oracle is None else as_grader(oracle, query, is_stored=bool(warehouse))
+        if settings.measures_success and oracle is None:
             raise PtsError("success cannot be measured without an oracle; pass one, as MathOracle")
-        if needs_grader and grader is None:
+        if settings.measures_success and grader is None:
             raise PtsError(f"the oracle has no answer for {brief(query)}")
-        return Session(self._language_model, settings, Question(item_id or query, query), grader)
+        given = Given(self._language_model, question, grader, dataset_id, text)
+        return OneQuestion(settings, given, warehouse)
 
     def _search(
         self,
@@ -123,14 +133,25 @@ class BasePTSSearcher:
         item_id: str | None,
         **overrides: Any,
     ) -> Iterator[CausalReasoningEvent]:
-        settings, item_id = self._settings(**overrides), None if item_id is None else str(item_id)
-        session = self._session(settings, query, item_id, needs_grader=settings.measures_success)
+        warehouse, name = (
+            warehouse_of(self.event_storage),
+            None if item_id is None else str(item_id),
+        )
+        job = self._job(
+            self._settings(**overrides),
+            Question(name or query, query),
+            dataset_id,
+            trace,
+            warehouse,
+        )
+        job.has_item_id = name is not None
         try:
-            events = session.search(trace, dataset_id=dataset_id, item_id=item_id)
+            events = job.events()
         except UnsuitableQuestionError as error:
             _LOG.warning("skipped %s: %s", brief(query), error)
             return iter(())
-        self.event_storage.add_events(events)
+        if warehouse is None:
+            self.event_storage.add_events(events)
         return iter(events)
 
 
@@ -139,12 +160,12 @@ class TokenPTSSearcher(BasePTSSearcher):
         self,
         query: str,
         system_prompt: str | None = None,
-        task_type: str = "generic",
+        task_type: str = _USUAL.task_type,
         dataset_id: str | None = None,
         item_id: str | None = None,
-        max_generations: int = 10,
-        min_prob: float = 0.2,
-        max_prob: float = 0.8,
+        max_generations: int = _USUAL.max_generations,
+        min_prob: float = _USUAL.min_prob,
+        max_prob: float = _USUAL.max_prob,
         category: str | None = None,
     ) -> Iterator[CausalReasoningEvent]:
         yield from self._search(
@@ -167,11 +188,11 @@ class SentencePTSSearcher(BasePTSSearcher):
         query: str,
         reasoning_trace: str | None = None,
         system_prompt: str | None = None,
-        task_type: str = "generic",
+        task_type: str = _USUAL.task_type,
         dataset_id: str | None = None,
         item_id: str | None = None,
-        min_prob: float = 0.2,
-        max_prob: float = 0.8,
+        min_prob: float = _USUAL.min_prob,
+        max_prob: float = _USUAL.max_prob,
         category: str | None = None,
     ) -> Iterator[CausalReasoningEvent]:
         """Search `reasoning_trace`, or else one sampled answer."""
@@ -195,10 +216,10 @@ class LatentPTSSearcher(BasePTSSearcher):
         query: str,
         reasoning_trace: str | None = None,
         system_prompt: str | None = None,
-        task_type: str = "generic",
+        task_type: str = _USUAL.task_type,
         dataset_id: str | None = None,
         item_id: str | None = None,
-        stride: int = 4,
+        stride: int = _USUAL.probe_stride,
     ) -> list[CausalReasoningEvent]:
         """Read `reasoning_trace`, or else one sampled answer."""
         settings = {"system_prompt": system_prompt, "task_type": task_type, "probe_stride": stride}
@@ -210,19 +231,16 @@ class LatentPTSSearcher(BasePTSSearcher):
     def enrich(
         self,
         events: Iterable[CausalReasoningEvent],
-        window_before: int = 8,
+        window_before: int = _USUAL.window_before,
         allow_model_mismatch: bool = False,
     ) -> list[CausalReasoningEvent]:
         """Return the latent events before each token and sentence, linked to it both ways."""
-        from pts.runners.lens.enrichment import enrich_in_memory
+        from pts.runners.jobs.enrich import enrich_in_memory
 
         sources = {event.event_id: event for event in events if event.event_type in EMITTED}
-        latents = enrich_in_memory(
-            list(sources.values()),
-            self._language_model,
-            ModelChoice(allow_model_mismatch=allow_model_mismatch),
-            self._settings(window_before=window_before),
-        )
+        own = vars(self._settings(window_before=window_before))
+        settings = EnrichSettings.taken_from(own | {"allow_model_mismatch": allow_model_mismatch})
+        latents = enrich_in_memory(list(sources.values()), self._language_model, settings)
         linked = [*latents, *sources.values()]
         links = EventLinker(threshold=0, window=window_before).link(linked, attach=False)
         attach_all(linked, [link for link in links if link.source_event_id not in sources])

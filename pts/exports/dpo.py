@@ -1,11 +1,11 @@
 """Preference pairs from pivotal tokens. A verified one was confirmed on fresh rollouts."""
 
+import os
 import random
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
-from functools import cache
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
@@ -15,14 +15,18 @@ from pts.exports.files import write_records
 from pts.exports.settings import Export
 from pts.exports.shapes import SOURCE_COLUMNS, TOKEN_COLUMNS, Record, to_legacy_pivotal_token
 from pts.exports.sources import Source
-from pts.runners.grading.judge import judge_of
-from pts.runners.search.pairs import NoPartnerError, Partner, helps
+from pts.runners.driver import run_job
+from pts.runners.jobs.pairs import Pairs
+from pts.runners.places import UnverifiableError
+from pts.runners.resampling import Judged, Sites
+from pts.runners.search.pairs import NoPartnerError, Partner, helps, hint_of
+from pts.runners.settings import PairSettings
+from pts.schema import records
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.scales import reaches
+from pts.store.runs import run_records
+from pts.store.warehouse import Warehouse
 from pts.text import count_of
-
-if TYPE_CHECKING:
-    from pts.runners.search.partners import PartnerSearch
 
 Pair = tuple[CausalReasoningEvent, Partner]
 
@@ -45,27 +49,42 @@ _CONFIRMED_TYPE = pa.struct(
 
 
 def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Iterator[Record]:
-    settings = job.settings
-    pivots = list(events)
+    settings, pivots = job.settings, list(events)
+    most = settings.max_pairs or len(pivots)
     # A seeded order, so that a cap keeps a fair sample, and sampling can stop once it is met.
     order = random.Random(settings.seed).sample(range(len(pivots)), len(pivots))
-    most = settings.max_pairs or len(pivots)
-    search = cache(lambda: _partner_search(job))
+    sites = Sites(settings, job.warehouse, job.observer, job.judge)
     found: dict[bool, list[tuple[int, Partner]]] = {True: [], False: []}
-    job.observer.start(len(pivots), unit="pivots")
-    for done, index in enumerate(order if most < len(pivots) else range(len(pivots)), start=1):
-        event = pivots[index]
-        side = found[helps(event)]
-        if settings.max_pairs and (
-            len(side) >= most // 2 if settings.balance else sum(map(len, found.values())) >= most
-        ):
-            job.left_out["of --max-pairs"] += 1
+    to_sample: dict[object, dict[int, Judged]] = {}
+
+    def quotas() -> list[int]:
+        side = most // 2 if settings.balance and settings.max_pairs else most
+        return [
+            most - sum(map(len, found.values())),
+            *(side - len(found[s]) for s in (False, True)),
+        ]
+
+    for index in order if most < len(pivots) else range(len(pivots)):
+        try:
+            partner = _partner(pivots[index], job, sites)
+        except (NoPartnerError, UnverifiableError) as error:
+            job.left_out[str(error)] += 1
+            continue
+        if isinstance(partner, Judged):
+            model = job.model or partner.placed.model_source(settings)
+            to_sample.setdefault(model, {})[index] = partner
+        elif min(quotas()[0], quotas()[1 + helps(pivots[index])]) > 0:
+            found[helps(pivots[index])].append((index, partner))
         else:
-            try:
-                side.append((index, _partner(event, job, search)))
-            except NoPartnerError as error:
-                job.left_out[str(error)] += 1
-        job.observer.advance_to(done)
+            job.left_out["of --max-pairs"] += 1
+    for judged in to_sample.values():
+        for index, outcome in zip(
+            judged, _sampled(list(judged.values()), quotas(), job), strict=True
+        ):
+            if isinstance(outcome, str):
+                job.left_out[outcome] += 1
+            else:
+                found[helps(pivots[index])].append((index, outcome))
     if settings.balance and (surplus := abs(len(found[True]) - len(found[False]))):
         job.left_out["--balance needs as many positive pivots as negative ones"] += surplus
         fewer, chance = min(map(len, found.values())), random.Random(settings.seed)
@@ -86,18 +105,16 @@ def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Ite
     return (_pair_record(pair, job.sources.of(pair[0])) for pair in pairs)
 
 
-def _partner(
-    event: CausalReasoningEvent, job: Export, search: Callable[[], "PartnerSearch"]
-) -> Partner:
+def _partner(event: CausalReasoningEvent, job: Export, sites: Sites) -> Partner | Judged:
+    """Return the partner that the event comes with, or else what it takes to sample one."""
     if not event.prob_delta:
         raise NoPartnerError("it has no measured effect")
-    label = event.metadata.get("rejected_token" if helps(event) else "chosen_token")
-    label = label if isinstance(label, str) and label != event.label else None
+    label = hint_of(event)
     if (saved := _saved_partner(event)) and saved.label == label:
         return saved
-    can_grade = job.judge or job.rollouts.dataset or job.rollouts.oracle != "auto"
-    if can_grade or (event.trace_id and job.warehouse and search().scenes.origins.place(event)):
-        return search().find(event, hint=label)
+    can_grade = job.judge or job.settings.dataset or job.settings.oracle != "auto"
+    if can_grade or sites.places.of(event).place:
+        return sites.judged(event)
     if label and (claimed := _claimed_partner(event, label, job.settings.min_prob_delta)):
         return claimed
     problem = "it has no measured partner, and sampling one needs gold answers from --dataset"
@@ -132,21 +149,26 @@ def _probability(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and 0 <= value <= 1 else None
 
 
-def _partner_search(job: Export) -> "PartnerSearch":
-    from pts.runners.search.partners import PartnerSearch
-    from pts.runners.search.scenes import Scenes
-
-    scenes = Scenes(
-        origins=job.origins(),
-        settings=job.rollouts.model_copy(update={"seed": job.settings.seed}),
-        judge=job.judge or judge_of(job.rollouts, job.observer),
-        observer=job.observer,
-    )
-    return PartnerSearch(
-        scenes=scenes,
-        min_gap=job.settings.min_prob_delta,
-        num_candidates=job.settings.num_candidates,
-    )
+def _sampled(pivots: list[Judged], quotas: list[int], job: Export) -> list[Partner | str]:
+    """Return each pivot's partner, or the reason that it has none."""
+    keeper = job.keeper
+    if keeper and keeper.exists() and not os.access(keeper.path, os.W_OK):
+        job.observer.note(f"{keeper.path} cannot be written, so the rollouts are not kept.")
+        keeper = None
+    with tempfile.TemporaryDirectory(prefix="pts-") as folder:
+        warehouse, settings = keeper or Warehouse(folder), PairSettings.taken_from(job.settings)
+        pairs = Pairs(
+            settings, warehouse, job.observer, pivots, quotas=quotas, source=job.warehouse
+        )
+        pairs.loaded = job.model
+        rows = {row.event_id: row for row in run_records(warehouse, run_job(pairs), records.Pair)}
+    found = (rows.get(judged.placed.event.event_id) for judged in pivots)
+    return [
+        (row.reason or Partner(*(vars(row)[f.name] for f in fields(Partner))))
+        if row
+        else "of --max-pairs"
+        for row in found
+    ]
 
 
 def _pair_record(pair: Pair, source: Source) -> Record:

@@ -10,7 +10,7 @@ from pts.exports.dpo import preference_pairs
 from pts.exports.files import write_records
 from pts.exports.settings import Export
 from pts.exports.steering import steering_records
-from pts.runners.settings import ModelChoice
+from pts.runners.settings import ModelChoice, PairSettings
 from pts.schema.events import (
     EMITTED,
     EVENT_KINDS,
@@ -20,7 +20,8 @@ from pts.schema.events import (
     CausalReasoningEvent,
 )
 from pts.schema.ids import digest
-from pts.schema.scales import MixedScalesError, reaches
+from pts.schema.scales import MixedScalesError
+from pts.store.filters import EventFilter
 
 Events = Iterable[CausalReasoningEvent]
 
@@ -45,8 +46,12 @@ _OPTIONS_BY_FORMAT = {
     "metatokens": {"min_readout_score"},
     "pivotal_tokens": _EMITTED_OPTIONS,
     "thought_anchors": _EMITTED_OPTIONS,
-    "dpo": _MODEL_OPTIONS
-    | {"balance", "num_candidates", "find_rejected_tokens", "tokens_output_path"},
+    "dpo": {
+        *PairSettings.model_fields,
+        "find_rejected_tokens",
+        "save_tokens",
+        "tokens_output_path",
+    },
     "steering": _MODEL_OPTIONS | {"layer_nums", "select_layer", "num_clusters", "pca_components"},
 }
 
@@ -79,8 +84,6 @@ def _note_idle_options(job: Export) -> None:
     name = "steering" if job.settings.format == "reasoning_patterns" else job.settings.format
     used = _OPTIONS_OF_EVERY_FORMAT | _OPTIONS_BY_FORMAT[name]
     given = job.settings.model_fields_set - used
-    if name != "dpo" and job.model is None:
-        given |= job.rollouts.model_fields_set
     if given:
         flags = ", ".join(f"--{option.replace('_', '-')}" for option in sorted(given))
         job.observer.note(f"The {name} format does not use {flags}.")
@@ -107,25 +110,27 @@ def _records(events: Events, job: Export) -> Iterator[shapes.Record]:
 
 
 def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
-    least_delta, least_readout = job.settings.min_prob_delta, job.settings.min_readout_score
-    scales = set()
+    least_delta, least_readout = job.settings.min_prob_delta, job.settings.min_readout_score or None
+    thresholds, scales = (
+        EventFilter(min_prob_delta=least_delta, min_readout_score=least_readout),
+        set(),
+    )
     for event in events:
+        is_latent = event.event_type == EVENT_LATENT
+        if is_latent and least_readout and event.event_type in kinds:
+            scales.add(event.readout_cosine is None)
+        if len(scales) > 1:
+            raise MixedScalesError
         if event.event_type not in kinds:
             job.left_out[f"it is a {event.event_type}, which this format does not hold"] += 1
         elif event.is_contradicted:
             job.left_out["its estimate contradicts its confirmed direction"] += 1
-        elif event.effect_size is not None and not reaches(event.effect_size, least_delta):
-            job.left_out[f"its |prob_delta| is under --min-prob-delta {least_delta}"] += 1
-        elif event.event_type == EVENT_LATENT and least_readout:
-            scales.add(event.readout_cosine is None)
-            if len(scales) > 1:
-                raise MixedScalesError
-            if reaches(event.score, least_readout):
-                yield event
-            else:
-                job.left_out[f"its readout is under --min-readout-score {least_readout}"] += 1
-        else:
+        elif thresholds.accepts(event) or (not is_latent and event.prob_delta is None):
             yield event
+        elif is_latent:
+            job.left_out[f"its readout is under --min-readout-score {least_readout}"] += 1
+        else:
+            job.left_out[f"its |prob_delta| is under --min-prob-delta {least_delta}"] += 1
 
 
 def _unmixed(events: Events, job: Export) -> Events:

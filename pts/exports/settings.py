@@ -10,48 +10,50 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from pts.exports.sources import Sources
+from pts.runners.fields import REQUIRED, Layers, Positive, Settings, setting
 from pts.runners.grading.judge import Judge
 from pts.runners.observer import Observer
-from pts.runners.settings import ModelChoice, Positive, RunSettings
-from pts.schema.values import Probability, SignedUnit
+from pts.runners.settings import PairSettings
+from pts.schema.values import SignedUnit
 from pts.store.warehouse import Warehouse
 
 if TYPE_CHECKING:
     from pts.runners.models.loading import LanguageModel
-    from pts.runners.origins import Origins
 
-Layer = Annotated[int, Field(ge=0)]
+Format = Literal[
+    "causal_events",
+    "metatokens",
+    "pivotal_tokens",
+    "thought_anchors",
+    "dpo",
+    "steering",
+    "reasoning_patterns",
+]
 
 
-class ExportSettings(ModelChoice):
-    format: Literal[
-        "causal_events",
-        "metatokens",
-        "pivotal_tokens",
-        "thought_anchors",
-        "dpo",
-        "steering",
-        "reasoning_patterns",
-    ]
-    min_prob_delta: Probability = 0.1
-    min_readout_score: SignedUnit | None = None
-    max_pairs: int | None = Field(None, ge=1)
-    seed: int = Field(42, ge=0, lt=2**32)
-    allow_mixed: bool = False
+class Visibility(Settings):
+    private: bool = setting(False, "Keep the hub repository private.", shown="as its owner has set")
 
-    balance: bool = False
-    num_candidates: Positive = 10
-    find_rejected_tokens: bool = False
-    tokens_output_path: str | None = None
 
-    layer_nums: tuple[Layer, ...] = Field((19, 23, 27), min_length=1)
-    select_layer: Layer | None = None
-    num_clusters: Positive = 10
-    pca_components: Positive = 50
-
-    hf_push: bool = False
-    hf_repo_id: str | None = None
-    private: bool = False
+class ExportSettings(Visibility, PairSettings):
+    format: Format = setting(
+        REQUIRED, "causal_events, metatokens, pivotal_tokens, thought_anchors, dpo or steering."
+    )
+    allow_mixed: bool = setting(False, "Export several models or graders together.")
+    min_readout_score: SignedUnit | None = setting(
+        None, "The least readout of a latent event.", "--min-score"
+    )
+    find_rejected_tokens: bool = setting(False, "dpo: fail if a partner cannot be sampled.")
+    save_tokens: bool = setting(False, "dpo: also write the pivots with their partners.")
+    tokens_output_path: str | None = setting(None, "dpo: where.", shown="OUTPUT.tokens.jsonl")
+    layer_nums: Layers = setting((19, 23, 27), "steering: the first is read.")
+    select_layer: Annotated[int, Field(ge=0)] | None = setting(
+        None, "steering: the block to read instead."
+    )
+    num_clusters: Positive = setting(10, "steering: k-means clusters.")
+    pca_components: Positive = setting(50, "steering: before k-means.")
+    hf_push: bool = setting(False, "Then upload it, as `pts push` does.")
+    hf_repo_id: str | None = setting(None, "The hub dataset for --hf-push.")
 
     @model_validator(mode="after")
     def _check_upload(self) -> Self:
@@ -64,9 +66,10 @@ class ExportSettings(ModelChoice):
 class Export:
     path: Path
     settings: ExportSettings
-    rollouts: RunSettings = field(default_factory=RunSettings)
-    """The dataset, grader and sampler for pivots that have no run in the warehouse."""
     warehouse: Warehouse | None = None
+    """That of the events."""
+    keeper: Warehouse | None = None
+    """Where any rollouts are stored. Without one, they go to a temporary folder."""
     model: "LanguageModel | None" = None
     judge: Judge | None = None
     observer: Observer = field(default_factory=Observer)
@@ -76,19 +79,12 @@ class Export:
     """Where it was uploaded."""
 
     @classmethod
-    def from_options(cls, path: Path, *, save_tokens: bool = False, **options: Any) -> Self:
-        if save_tokens:
+    def from_options(cls, path: Path, **options: Any) -> Self:
+        if options.get("save_tokens"):
             options.setdefault("tokens_output_path", path.with_name(f"{path.name}.tokens.jsonl"))
         options = {k: os.fspath(v) if isinstance(v, Path) else v for k, v in options.items()}
-        rollouts = RunSettings.for_resampling(options)
-        settings = ExportSettings.checked(**options)
-        return cls(path=path, settings=settings, rollouts=rollouts)
+        return cls(path=path, settings=ExportSettings.checked(**options))
 
     @cached_property
     def sources(self) -> Sources:
         return Sources(self.warehouse)
-
-    def origins(self) -> "Origins":
-        from pts.runners.origins import Origins
-
-        return Origins(self.warehouse, self.settings, self.model)

@@ -11,6 +11,7 @@ from pts.errors import PtsError
 from pts.exports.settings import Export
 from pts.exports.shapes import Record, to_steering
 from pts.exports.sources import Source
+from pts.runners.backend import backend_named
 from pts.schema.arrivals import OTHER_ARRIVALS
 from pts.schema.events import CausalReasoningEvent
 
@@ -45,7 +46,13 @@ def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> I
             f"{with_vectors} of these {len(events)} events have a stored vector, and all are being "
             "read again, so that they cluster together. To get the stored ones, export their --run."
         )
-    layer = settings.layer_nums[0] if settings.select_layer is None else settings.select_layer
+    layer = (
+        next(iter(settings.layer_nums or ()), None)
+        if settings.select_layer is None
+        else settings.select_layer
+    )
+    if layer is None:
+        raise PtsError("name a layer with --layer-nums or --select-layer")
     events, vectors = _read_vectors(events, layer, job)
     if not events:
         return iter(())
@@ -82,13 +89,15 @@ def _read_vectors(
     events: Sequence[CausalReasoningEvent], layer: int, job: Export
 ) -> tuple[list[CausalReasoningEvent], NDArray[np.float32]]:
     from pts.runners.lens.activations import ActivationReader
-    from pts.runners.origins import UnverifiableError
+    from pts.runners.places import Places, UnverifiableError
 
-    reader, kept, vectors = ActivationReader(job.origins(), layer), [], []
+    backend_named(job.settings.backend, {"hidden states": "--format steering"})
+    reader, places = ActivationReader(job.settings, job.model, layer), Places(job.warehouse)
+    kept, vectors = [], []
     job.observer.start(len(events), unit="events")
     for done, event in enumerate(events, start=1):
         try:
-            vectors.append(reader.read(event))
+            vectors.append(reader.read(places.of(event)))
             kept.append(event)
         except UnverifiableError as error:
             job.left_out[str(error)] += 1
@@ -105,8 +114,12 @@ def _cluster(vectors: NDArray[np.float32], job: Export) -> NDArray[Any]:
     settings, points = job.settings, vectors
     count = min(settings.num_clusters, len(np.unique(vectors, axis=0)))
     if count > 1 and min(vectors.shape) > settings.pca_components:
-        points = PCA(settings.pca_components, random_state=settings.seed).fit_transform(vectors)
-    return np.asarray(KMeans(count, n_init=10, random_state=settings.seed).fit_predict(points))
+        points = PCA(settings.pca_components, random_state=settings.seed % 2**32).fit_transform(
+            vectors
+        )
+    return np.asarray(
+        KMeans(count, n_init=10, random_state=settings.seed % 2**32).fit_predict(points)
+    )
 
 
 def _pattern(cluster: int, members: Sequence[CausalReasoningEvent]) -> str:

@@ -12,6 +12,9 @@ from pts.store.writer import Writer
 
 
 class Scratch(Warehouse):
+    admitted: Run | None = None
+    """The manifest that the run has now."""
+
     def __init__(self, folder: Path, original: Warehouse, run: Run) -> None:
         super().__init__(folder)
         self._original, self._run = original, run
@@ -38,4 +41,5 @@ class Scratch(Warehouse):
         return self._first_sequence + super().next_sequence()
 
     def admit(self, manifest: Manifest) -> None:
-        refuse_other_run(self._run, vars(manifest))
+        self.admitted = vars(manifest)
+        refuse_other_run(self._run, self.admitted)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from types import TracebackType
@@ -16,13 +17,10 @@ from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import Manifest, Record, RunRecord, Status
 from pts.store.files import explain_write_errors
 from pts.store.runs import run_rows
-from pts.store.writer import Writer
+from pts.store.writer import Units, Writer
 
 COMMIT_SECONDS = 10.0
 COMMIT_ROWS = 20_000
-
-_Records = tuple[Record | CausalReasoningEvent, ...]
-_Tables = dict[str, pa.Table]
 
 
 class RunWriter:
@@ -36,10 +34,9 @@ class RunWriter:
         self.writer = writer
         self.manifest = manifest
         self.run_id = manifest.run_id
-        self._buffer: list[tuple[int, _Records | _Tables]] = []
+        self._buffer, self._units = RecordBatch(self.run_id), dict[str, Units]()
         self.shortfall: str | None = None
         """Why the run is not whole, if it ends without an error but should not be trusted."""
-        self._buffered_rows = 0
         self._committed_at = time.monotonic()
         self._held = ExitStack()
 
@@ -94,30 +91,25 @@ class RunWriter:
             self.mark("failed", reason)
 
     def add(self, *records: Record | CausalReasoningEvent, unit: int) -> None:
-        self._hold(records, len(records), unit)
+        batch = RecordBatch(self.run_id)
+        batch.add(*records)
+        self.add_tables(batch.tables(), units=(unit, unit))
 
-    def add_tables(self, tables: _Tables, *, unit: int) -> None:
-        """Add the tables of a `RecordBatch`."""
-        self._hold(tables, sum(map(len, tables.values())), unit)
-
-    def _hold(self, group: _Records | _Tables, rows: int, unit: int) -> None:
-        self._buffer.append((unit, group))
-        self._buffered_rows += rows
+    def add_tables(self, tables: Mapping[str, pa.Table], *, units: Units) -> None:
+        """Add the tables of a `RecordBatch`, whose rows are of this range of units."""
+        self._buffer.extend(tables)
+        for name in tables:
+            first, last = self._units.get(name, units)
+            self._units[name] = min(first, units[0]), max(last, units[1])
         waited = time.monotonic() - self._committed_at
-        if waited >= COMMIT_SECONDS or self._buffered_rows >= COMMIT_ROWS:
+        if waited >= COMMIT_SECONDS or len(self._buffer) >= COMMIT_ROWS:
             self.flush()
 
     def flush(self) -> None:
-        if self._buffer:
-            units = [unit for unit, _ in self._buffer]
-            batch = RecordBatch(self.run_id)
-            for _, group in self._buffer:
-                if isinstance(group, dict):
-                    batch.extend(group)
-                else:
-                    batch.add(*group)
-            self.writer.append_tables(self.run_id, batch.tables(), units=(min(units), max(units)))
-        self._buffer, self._buffered_rows, self._committed_at = [], 0, time.monotonic()
+        if self._units:
+            self.writer.append_tables(self.run_id, self._buffer.tables(), units=self._units)
+        self._buffer, self._units = RecordBatch(self.run_id), {}
+        self._committed_at = time.monotonic()
 
     def mark(self, status: Status, error: str | None = None) -> None:
         with self.writer.transaction():

@@ -8,19 +8,30 @@ from weakref import WeakKeyDictionary
 
 from pts.errors import PtsError, brief
 from pts.schema.tables import TABLES
-from pts.store.catalog import blank_connection, explain_read_errors, fetch, open_views, scan
+from pts.store.catalog import (
+    Connection,
+    blank_connection,
+    explain_read_errors,
+    fetch,
+    open_views,
+    scan,
+)
 from pts.store.warehouse import Warehouse
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from pts.schema.records import Record
 
 _R = TypeVar("_R", bound="Record")
+_T = TypeVar("_T")
 
 _LISTED = WeakKeyDictionary[Warehouse, tuple[int, list[dict[str, Any]]]]()
 """Each handle's last listing, which holds until another segment of `runs` is committed."""
 
-ADDS_TO_SOURCE = ("enrich", "link", "intervene", "audit")
+ADDS_TO_SOURCE = ("enrich", "link", "intervene", "audit", "pairs")
 """The kinds of run that only add to another's tokens and sentences."""
+_STORED_EARLY = ("rollouts", "samples")
 
 
 def list_runs(warehouse: Warehouse) -> list[dict[str, Any]]:
@@ -37,7 +48,9 @@ def list_runs(warehouse: Warehouse) -> list[dict[str, Any]]:
 
 def find_run(warehouse: Warehouse, name: str) -> dict[str, Any]:
     runs = list_runs(warehouse)
-    matches = runs[-1:] if name == "latest" else [r for r in runs if r["run_id"].startswith(name)]
+    matches = [run for run in runs if run["run_id"].startswith(name)]
+    if name == "latest":  # an export does not change what that means
+        matches = [run for run in runs if run["kind"] != "pairs"][-1:]
     if not name or len(matches) != 1:
         problem = f"{len(matches)} runs match" if matches else "no run matches"
         raise PtsError(f"{problem} {brief(name)} in {warehouse.path}; `pts runs` lists their ids")
@@ -75,12 +88,10 @@ def earlier_attempt(warehouse: Warehouse, run_id: str) -> dict[str, Any]:
     return earlier
 
 
-def is_complete(warehouse: Warehouse, run_id: str, note: Callable[[str], None]) -> bool:
-    """Say whether the run has finished and, if so, tell the user."""
-    if earlier_attempt(warehouse, run_id).get("status") != "complete":
-        return False
-    note(f"Run {run_id[:12]} is already complete, so there is nothing to add.")
-    return True
+def units_done(warehouse: Warehouse, run_id: str) -> int:
+    """Return how many units a run has finished. It stores them in order, after their rollouts."""
+    own = (s for s in warehouse.segments() if s.run_id == run_id and s.table not in _STORED_EARLY)
+    return max((segment.units[1] + 1 for segment in own if segment.units), default=0)
 
 
 def run_rows(
@@ -90,6 +101,26 @@ def run_rows(
 
     Of a table with no `question_index`, that gives all the rows of the segments that may hold it.
     """
+    return _read(fetch, warehouse, run_id, table, columns, question) or []
+
+
+def run_table(
+    warehouse: Warehouse, run_id: str, table: str, columns: str, question: int
+) -> "pa.Table | None":
+    """Return the same in Arrow, or None if no segment may hold any."""
+    return _read(
+        lambda c, query: c.sql(query).to_arrow_table(), warehouse, run_id, table, columns, question
+    )
+
+
+def _read(
+    read: Callable[[Connection, str], _T],
+    warehouse: Warehouse,
+    run_id: str,
+    table: str,
+    columns: str,
+    question: int | None,
+) -> _T | None:
     files = warehouse.files(
         segment
         for segment in warehouse.segments()
@@ -97,12 +128,12 @@ def run_rows(
         and segment.may_hold(None if question is None else (question, question))
     )
     if not files:
-        return []
+        return None
+    query = f"select {columns} from ({scan(TABLES[table], files)})"
+    if question is not None and "question_index" in TABLES[table].columns:
+        query += f" where question_index = {question:d}"
     with blank_connection() as connection, explain_read_errors(warehouse, [table]):
-        query = f"select {columns} from ({scan(TABLES[table], files)})"
-        if question is None or "question_index" not in TABLES[table].columns:
-            return fetch(connection, query)
-        return fetch(connection, f"{query} where question_index = ?", question)
+        return read(connection, query)
 
 
 def run_records(

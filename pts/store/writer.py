@@ -85,18 +85,23 @@ class Writer:
         return self.append_tables(run_id, batch.tables())
 
     def append_tables(
-        self, run_id: str, tables: Mapping[str, pa.Table], *, units: Units | None = None
+        self,
+        run_id: str,
+        tables: Mapping[str, pa.Table],
+        *,
+        units: Units | dict[str, Units] | None = None,
     ) -> int:
         """Store the rows of a `RecordBatch` that the run does not hold yet; return how many.
 
-        `units` is the range of the run's units of work that they belong to. With it, only the
-        segments of those units are checked for repeats, so a commit does not slow as a run grows.
+        `units` is the range of the run's units of work that they, or each table's, belong to. Only
+        those units' segments are checked for repeats, so a commit does not slow as a run grows.
         """
+        of = {name: units[name] if isinstance(units, dict) else units for name in tables}
         with self.transaction():
-            new = {n: self._unstored(TABLES[n], run_id, rows, units) for n, rows in tables.items()}
+            new = {n: self._unstored(TABLES[n], run_id, rows, of[n]) for n, rows in tables.items()}
             for name, rows in self._numbered(new).items():
                 if len(rows):
-                    self._stage(TABLES[name], run_id, rows, units)
+                    self._stage(TABLES[name], run_id, rows, of[name])
         return sum(map(len, new.values()))
 
     def copy_in(self, table: Table, run_id: str, rows: pa.Table, units: Units | None) -> None:
@@ -144,7 +149,9 @@ class Writer:
 
         files = [file for _, file in self._segments(may_repeat)]
         keys, columns = rows.select(table.key), [*table.key, *table.measured]
-        stored = self._matching(table, files, keys, columns).to_pylist() if files else []
+        # Keys alone are read first, since a rollout's tokens are thousands of times as large.
+        repeats = files and len(self._matching(table, files, keys, list(table.key)))
+        stored = self._matching(table, files, keys, columns).to_pylist() if repeats else []
         names = list(zip(*(column.to_pylist() for column in keys.columns), strict=True))
         if not stored and len(set(names)) == len(names):
             return rows

@@ -88,7 +88,7 @@ def check_files(name: str | Path) -> SnapshotRecord | None:
 
 def check_data(model: str, dataset: str, config: str | None = None, split: str = "train") -> None:
     """Refuse other data than a snapshot was taken for. The same data may have moved."""
-    record = read_record(model)
+    record = read_record(model) if model else None
     if record is None and is_weights_file(Path(model)):  # which may be within a snapshot
         record = read_record(Path(model).parent)
     if record is None or record.data is None:

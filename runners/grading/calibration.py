@@ -21,7 +21,7 @@ from pts.runners.grading.gates import Checks, Judgement
 from pts.runners.grading.golds import gold_text, gold_values, is_mathematical
 from pts.runners.grading.types import Grader, GraderError
 from pts.runners.observer import Observer
-from pts.runners.settings import RunSettings
+from pts.runners.settings import QuestionSettings
 
 _PHRASINGS = (
     *("The answer is {answer}.", "{answer}", "\\boxed{{answer}}", "#### {answer}"),
@@ -107,7 +107,7 @@ def calibrate_first(
     dataset: QuestionSet,
     grading: Grading,
     checks: Checks,
-    settings: RunSettings,
+    settings: QuestionSettings,
     observer: Observer,
 ) -> dict[str, Any]:
     """Stop a run whose grader fails. Return what its manifest keeps of the calibration."""

@@ -24,6 +24,8 @@ _BUILT_IN: dict[str, Grader] = {
     grader.name: grader
     for grader in (MathGrader(), ExactGrader(), ShortAnswerGrader(), ChoiceGrader())
 }
+OF_PYTHON = "python:object"
+"""What a run stores as its --oracle if a program gave it an object."""
 _LETTERS = re.compile(r"\(?[A-Za-z][).]?|[A-Z](?:, ?[A-Z])+")
 
 

@@ -7,12 +7,12 @@ from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.types import Grader
 from pts.runners.observer import Observer
 from pts.runners.question_sets import read_dataset
-from pts.runners.settings import RunSettings
+from pts.runners.settings import DataSettings
 
 Judge = Callable[[str], tuple[Question, Grader] | None]
 
 
-def judge_of(settings: RunSettings, observer: Observer) -> Judge:
+def judge_of(settings: DataSettings, observer: Observer) -> Judge:
     if settings.dataset is None:
         return lambda query: _without_answers(query, settings.oracle)
     dataset = read_dataset(settings, whole=True)

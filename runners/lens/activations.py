@@ -7,19 +7,21 @@ from numpy.typing import NDArray
 
 from pts.errors import PtsError
 from pts.runners.models.anatomy import Anatomy
-from pts.runners.models.loading import explain_out_of_memory
-from pts.runners.origins import Origins
-from pts.schema.events import CausalReasoningEvent
+from pts.runners.models.loading import LanguageModel, explain_out_of_memory, local_model
+from pts.runners.places import Placed
+from pts.runners.settings import ModelChoice
 
 
 class ActivationReader:
-    def __init__(self, origins: Origins, layer: int) -> None:
-        self._origins, self._layer = origins, layer
+    def __init__(self, choice: ModelChoice, loaded: LanguageModel | None, layer: int) -> None:
+        self._choice, self._model, self._layer = choice, loaded, layer
         self._anatomy = lru_cache(maxsize=1)(Anatomy)
+        self._load = lru_cache(maxsize=1)(local_model)
         self._revision: str | None = None
 
-    def read(self, event: CausalReasoningEvent) -> NDArray[np.float32]:
-        model = self._origins.model(event)
+    def read(self, placed: Placed) -> NDArray[np.float32]:
+        model = self._model or self._load(placed.model_source(self._choice))
+        placed.refuse_other(model, self._choice)
         if self._revision not in (None, model.revision):
             raise PtsError("vectors of different models cannot be clustered; choose one with --run")
         self._revision, anatomy = model.revision, self._anatomy(model)
@@ -28,7 +30,7 @@ class ActivationReader:
                 f"{model.model_id} has no layer {self._layer}; "
                 f"choose --select-layer from 0 to {anatomy.num_layers - 1}"
             )
-        ids = self._origins.context_ids(event, model)
+        ids = placed.context_ids(model)
         with explain_out_of_memory():
             state = anatomy.block_outputs(ids, layers=[self._layer], positions=[len(ids) - 1])
         if not state.isfinite().all():

@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -23,8 +23,9 @@ from pts.runners.lens.readout import chosen_layers
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel, explain_out_of_memory, load_model
 from pts.runners.observer import Observer
-from pts.runners.pools.pool import Pool, Recipe, open_pool
-from pts.runners.settings import Execution, FitSettings
+from pts.runners.settings import FitSettings
+from pts.runners.workers.interface import InOrder, Workers
+from pts.runners.workers.opening import open_workers
 from pts.schema.ids import digest
 from pts.store.files import explain_write_errors, replace_file
 from pts.store.provenance import provenance
@@ -34,9 +35,7 @@ DEFAULT_CALIBRATION = "codelion/optillmbench"
 _PARTIAL = "partial.safetensors"
 
 
-def fit_lens(
-    settings: FitSettings, folder: Path, observer: Observer, execution: Execution | None = None
-) -> None:
+def fit_lens(settings: FitSettings, folder: Path, observer: Observer) -> None:
     """Fit the lens, or resume its fit, or find it done."""
     if settings.seq_len < SHORTEST_TEXT:
         raise PtsError(
@@ -51,8 +50,7 @@ def fit_lens(
     texts, column = read_texts(
         source, config=settings.config, split=settings.split, text_key=settings.text_key
     )
-    recipe = Recipe(lambda _: _load(settings), lambda model: model.revision, settings.device)
-    with open_pool(execution, recipe, observer) as pool:
+    with open_workers(settings, lambda _: _load(settings), observer) as pool:
         sequences = pool.call(lambda model: _sequences(model, texts, settings))
         if not sequences:
             raise PtsError(f"no text of {source} has the {SHORTEST_TEXT} tokens that a fit needs")
@@ -66,7 +64,7 @@ def fit_lens(
 
 
 def fit_sequences(
-    pool: Pool[LanguageModel],
+    pool: Workers[LanguageModel],
     sequences: Sequence[Sequence[int]],
     settings: FitSettings,
     folder: Path,
@@ -87,7 +85,10 @@ def fit_sequences(
     )
     _save_progress(folder, fit_id, done, total)  # a folder that cannot be written costs no work
     observer.start(len(sequences), done=done, unit="texts")
-    results = pool.map(partial(_jacobians, layers, settings), list(enumerate(sequences))[done:])
+    shown, ended = Observer() if pool.are_remote else observer, InOrder[Tensor](done)
+    texts = [partial(tuple, text) for text in list(enumerate(sequences))[done:]]
+    found = pool.stream(partial(_jacobians, config, settings, shown), texts)
+    results = (jacobians for numbered in found for jacobians in ended.add(*numbered))
     for count, jacobians in enumerate(results, start=done + 1):
         total += jacobians
         if not total.isfinite().all():
@@ -134,20 +135,24 @@ def _describe(model: LanguageModel, settings: FitSettings) -> dict[str, Any]:
 
 
 def _jacobians(
-    layers: Sequence[int],
+    config: dict[str, Any],
     settings: FitSettings,
-    model: LanguageModel,
-    text: tuple[int, Sequence[int]],
     observer: Observer,
-) -> Tensor:
+    model: LanguageModel,
+    text: Any,
+) -> Iterator[tuple[int, Tensor]]:
+    if model.revision != config["model_revision"]:
+        raise PtsError("the workers differ in their model; make them alike")
+    number, token_ids = text
     with explain_out_of_memory("--basis-chunk or --seq-len"):
-        return text_jacobians(
+        jacobians = text_jacobians(
             Anatomy(model),
-            torch.tensor(text[1], device=model.device),
-            layers,
+            torch.tensor(token_ids, device=model.device),
+            config["layers"],
             batch_size=settings.basis_chunk,
-            on_progress=lambda share: observer.advance_to(text[0] + share),
+            on_progress=lambda share: observer.advance_to(number + share),
         )
+    yield number, jacobians
 
 
 def _sequences(

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from pts.runners.backend import Model
 from pts.runners.lens.readout import Lens
 from pts.runners.models.loading import LanguageModel, explain_out_of_memory
 from pts.runners.models.text import decode
+from pts.runners.observer import Observer
 from pts.runners.settings import LensSettings
 from pts.schema.categories import classify_event_label
 from pts.schema.scales import reaches
 
+ENRICH_VERSION = 1
 _ROWS_PER_UNEMBEDDING = 256
 _SHORTEST_LABEL = 2
 
@@ -33,6 +36,12 @@ class Probe:
     def __init__(self, model: LanguageModel, settings: LensSettings) -> None:
         self.model, self.settings, self.lens = model, settings, Lens(model, settings)
         self._label = cache(lambda token_id: decode(model.tokenizer, [token_id]))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a run's id covers, beside the settings' own values."""
+        own = {"workspace_layers": self.lens.layers, "enrich_version": ENRICH_VERSION}
+        return self.lens.identity | own
 
     def read(self, token_ids: Sequence[int], positions: Sequence[int]) -> Iterator[Metatoken]:
         if not positions:
@@ -76,3 +85,11 @@ class Probe:
             and len(self._label(token_id).strip()) >= _SHORTEST_LABEL
         ]
         return found[: self.settings.keep_per_position]
+
+
+def probe_of(model: Model, settings: LensSettings, observer: Observer) -> Probe:
+    assert isinstance(model, LanguageModel)
+    probe = Probe(model, settings)
+    if probe.lens.caveat:
+        observer.warn(probe.lens.caveat)
+    return probe

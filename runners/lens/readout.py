@@ -17,7 +17,7 @@ from pts.runners.lens.files import JacobianLens, load_lens
 from pts.runners.lens.fingerprint import difference
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel
-from pts.runners.origins import names_same_model
+from pts.runners.places import names_same_model
 from pts.runners.settings import WORKSPACE_FRACTION, LayerChoice, LensSettings
 from pts.schema.scales import is_cosine
 

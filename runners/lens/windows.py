@@ -11,16 +11,21 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from pts.runners.backend import TokenIds
 from pts.runners.lens.probe import Metatoken, Probe
 from pts.runners.links.permutation import NEAREST_LEAD
 from pts.runners.models.text import decode_with_offsets
-from pts.runners.sampling.types import TokenIds
 from pts.schema.categories import classify_event_label
-from pts.schema.events import EVENT_LATENT, EVENT_TOKEN, CausalReasoningEvent, LatentMetatokenEvent
+from pts.schema.events import (
+    EVENT_LATENT,
+    EVENT_TOKEN,
+    CausalReasoningEvent,
+    EmittedEvent,
+    LatentMetatokenEvent,
+)
 from pts.schema.ids import derive_seed, event_id
-from pts.schema.records import Window
+from pts.schema.records import Trace, Window
 
-ENRICH_VERSION = 1
 MOST_CONTROLS = 20
 """For each trace and category."""
 
@@ -136,6 +141,19 @@ class WindowReader:
                 position_offset_from_linked_event=offset,
             ),
         )
+
+
+def before_findings(
+    records: Sequence[object], traces: Sequence[Trace], probe: Probe
+) -> list[LatentMetatokenEvent | Window]:
+    """Read before the tokens and sentences among the records of one question's search."""
+    by_id, sources = {trace.trace_id: trace for trace in traces}, []
+    for event in (record for record in records if isinstance(record, EmittedEvent)):
+        trace, start = by_id[event.trace_id or ""], getattr(event, "token_start", event.position)
+        sources.append(Source(event, trace.token_ids, start or 0, trace.prompt_length, True))
+    first = traces[0]
+    reader = WindowReader(probe=probe, run_id=first.run_id, question_index=first.question_index)
+    return list(reader.read(sources))
 
 
 def _passages(sources: Sequence[Source]) -> list[tuple[TokenIds, list[Source]]]:

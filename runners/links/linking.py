@@ -3,45 +3,17 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from pts.errors import PtsError
-from pts.runners.links.nodes import Node, stored_nodes
+from pts.runners.links.nodes import Node
 from pts.runners.links.pairs import ordered_pairs
 from pts.runners.links.permutation import among_pivots, matched_controls, permutation_test
 from pts.runners.links.scoring import scored_links
-from pts.runners.observer import Observer
 from pts.runners.settings import LinkSettings
-from pts.schema.ids import digest
-from pts.schema.records import Manifest, Window
-from pts.store.provenance import provenance
+from pts.schema.records import Window
 from pts.store.run_writer import COMMIT_ROWS, RunWriter
-from pts.store.runs import is_complete, list_runs, run_records
+from pts.store.runs import list_runs, run_records
 from pts.store.warehouse import Warehouse
-from pts.store.writer import Writer
 
 LINK_VERSION = 1
-
-
-def link_runs(
-    warehouse: Warehouse, run_ids: Sequence[str] | None, settings: LinkSettings, observer: Observer
-) -> str:
-    """Link the events of these runs, or of all, as a new run. Return its id."""
-    nodes = stored_nodes(warehouse, run_ids)
-    if not any(node.granularity != "latent" for node in nodes):
-        raise PtsError("there are no pivotal tokens or thought anchors to link to")
-    data_hash = digest([node.event_id for node in nodes])
-    identity = settings.model_dump() | {"link_version": LINK_VERSION}
-    manifest = Manifest(
-        run_id=digest(identity, data_hash),
-        kind="link",
-        source_run_id=run_ids[0] if run_ids else None,
-        data_hash=data_hash,
-        settings=identity | {"runs": run_ids},
-        **provenance(),
-    )
-    if not is_complete(warehouse, manifest.run_id, observer.note):
-        with RunWriter(Writer(warehouse), manifest) as run:
-            append_links(run, nodes, settings)
-    return manifest.run_id
 
 
 def with_relatives(warehouse: Warehouse, run_ids: Sequence[str]) -> list[str]:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from pts.errors import PtsError, brief
+from pts.runners.backends.local.plain import last_logits
 from pts.runners.looped.protocol import LoopOutput
 from pts.runners.models.anatomy import Anatomy, logits_agree, probe_ids
 from pts.runners.models.loading import LanguageModel
-from pts.runners.sampling.plain import last_logits
 from pts.schema.ids import derive_seed, digest
 
 # The setting that counts each native architecture's loops.

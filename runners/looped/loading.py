@@ -17,7 +17,8 @@ from pts.runners.looped.language_models import (
 )
 from pts.runners.looped.protocol import LoopedModel
 from pts.runners.looped.settings import LoopModelChoice
-from pts.runners.models.loading import load_model, loading, resolve_device, resolve_dtype
+from pts.runners.models.loading import load_model, resolve_device, resolve_dtype
+from pts.runners.models.sources import loading
 from pts.runners.user_code import load_function
 
 

@@ -4,22 +4,29 @@ import hashlib
 import json
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from huggingface_hub import errors as hub_errors
-from huggingface_hub import try_to_load_from_cache
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from pts.errors import PtsError, brief, first_line
-from pts.runners.checkpoints.layout import TINY_CONFIG, is_weights_file
-from pts.runners.checkpoints.record import ChangedError, RecordedBase, check_files, read_record
+from pts.errors import PtsError, brief
+from pts.runners.checkpoints.layout import is_weights_file
+from pts.runners.checkpoints.record import ChangedError, RecordedBase, check_files
+from pts.runners.models.sources import (
+    built_from,
+    context_window_of,
+    downloaded_commit,
+    load_tokenizer,
+    loading,
+    rules_of,
+    stop_ids_of,
+)
 from pts.runners.models.weights import load_weights
+from pts.runners.settings import BackendSettings
 from pts.schema.ids import digest
 
 _DTYPES = {
@@ -27,8 +34,6 @@ _DTYPES = {
     **dict.fromkeys(("bfloat16", "bf16"), torch.bfloat16),
     **dict.fromkeys(("float16", "fp16"), torch.float16),
 }
-SERVED = "served:"
-"""Opens the revision of a model that is behind a server."""
 _CONFIG_NOISE = ("_name_or_path", "transformers_version")
 
 
@@ -47,10 +52,22 @@ class LanguageModel:
     def dtype_name(self) -> str:
         return str(self.module.dtype).removeprefix("torch.")
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What of it a run's id covers."""
+        revision, device = self.revision, self.device.type
+        return {"model_revision": revision, "dtype": self.dtype_name, "device_type": device}
+
     def runtime(self) -> dict[str, Any]:
-        """Return the manifest's fields that say where the model runs."""
-        device = self.device
-        return {"device": str(device), "hardware": hardware_of(device), "dtype": self.dtype_name}
+        """Return the manifest's fields that say which model runs, and where."""
+        return {
+            "model_id": self.model_id,
+            "model_revision": self.revision,
+            "device": str(self.device),
+            "hardware": hardware_of(self.device),
+            "dtype": self.dtype_name,
+            "threads": current_threads(),
+        }
 
     def refuse_train_mode(self) -> None:
         if self.module.training:
@@ -80,20 +97,17 @@ class LanguageModel:
     @cached_property
     def stop_ids(self) -> frozenset[int]:
         generation = getattr(self.module, "generation_config", None) or self.config
-        declared = getattr(generation, "eos_token_id", None)
-        ids = [*(declared if isinstance(declared, list) else [declared])]
-        return frozenset(i for i in [*ids, self.tokenizer.eos_token_id] if i is not None)
+        return stop_ids_of(getattr(generation, "eos_token_id", None), self.tokenizer)
 
     @cached_property
     def context_window(self) -> int | None:
-        rope = getattr(self.config, "rope_parameters", None) or {}
-        # Past this length LongRoPE changes the encoding of every earlier position too, so a
-        # prefix would no longer have one distribution of continuations.
-        if rope.get("rope_type") == "longrope" and rope.get("original_max_position_embeddings"):
-            return int(rope["original_max_position_embeddings"])
-        names = ("max_position_embeddings", "max_seq_len")
-        sizes = [getattr(self.config, name, None) for name in names]
-        return next((size for size in sizes if isinstance(size, int) and size > 0), None)
+        own = {"max_position_embeddings": getattr(self.config, "max_position_embeddings", None)}
+        return context_window_of(vars(self.config) | own)
+
+
+def local_model(settings: BackendSettings) -> LanguageModel:
+    source = settings.model_dump(include={"revision", "device", "dtype", "trust_remote_code"})
+    return load_model(settings.model, base=settings.base_model, **source)
 
 
 def load_model(
@@ -113,7 +127,7 @@ def load_model(
     """
     record, weights = check_files(name), Path(name) if is_weights_file(Path(name)) else None
     recorded = record.base if record else None
-    model_id, (name, revision) = name, _built_from(name, base, revision, recorded)
+    model_id, (name, revision) = name, built_from(name, base, revision, recorded)
     target = resolve_device(device)
     precision = resolve_dtype(dtype, target)
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
@@ -140,31 +154,13 @@ def load_model(
         return LanguageModel(model_id, module.to(target).eval(), tokenizer, commit)
 
 
-def load_tokenizer(
-    name: str, *, base: str | None = None, revision: str | None, trust_remote_code: bool
-) -> Any:
-    """Load a model's tokenizer without its weights."""
-    record = read_record(name)
-    name, revision = _built_from(name, base, revision, record.base if record else None)
-    with loading(name):
-        return AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=trust_remote_code
-        )
-
-
-def load_configs(name: str, **source: Any) -> tuple[Any, Any]:
-    """Load a model's configuration, and that of its generation if it has one."""
-    with loading(name):
-        config = AutoConfig.from_pretrained(name, **source)
-        with suppress(OSError):
-            return config, GenerationConfig.from_pretrained(name, revision=source["revision"])
-    return config, None
-
-
 def describe_base(name: str, *, revision: str | None, trust_remote_code: bool) -> RecordedBase:
     """Hash all that a weights file takes from its base."""
     tokenizer = load_tokenizer(name, revision=revision, trust_remote_code=trust_remote_code)
-    config = load_configs(name, revision=revision, trust_remote_code=trust_remote_code)[0]
+    with loading(name):
+        config = AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=trust_remote_code
+        )
     return RecordedBase(
         model=str(Path(name).absolute()) if Path(name).exists() else name,
         revision=None if Path(name).exists() else downloaded_commit(name, revision),
@@ -173,36 +169,6 @@ def describe_base(name: str, *, revision: str | None, trust_remote_code: bool) -
             {k: str(v) for k, v in config.to_diff_dict().items() if k not in _CONFIG_NOISE}
         ),
     )
-
-
-def rules_of(tokenizer: Any) -> str:
-    """Hash all that decides a text's tokens. Padding and truncation change with each call."""
-    if not tokenizer.is_fast:
-        return digest(tokenizer.get_vocab())
-    rules = json.loads(tokenizer.backend_tokenizer.to_str())
-    return digest({key: rules[key] for key in rules.keys() - {"padding", "truncation"}})
-
-
-def _built_from(
-    name: str, base: str | None, revision: str | None, recorded: RecordedBase | None
-) -> tuple[str, str | None]:
-    """Return the folder or hub model to build from, and its revision."""
-    if not is_weights_file(Path(name)):
-        if base:
-            raise PtsError(f"--base-model is for a weights file, which {name} is not")
-        return name, revision
-    if not Path(name).is_file():
-        raise PtsError(f"there is no weights file {name}")
-    if recorded and base in (None, recorded.model):
-        if Path(recorded.model).is_absolute() and not Path(recorded.model).exists():
-            raise PtsError(f"{name} is for {recorded.model}, which is gone; see --base-model")
-        return recorded.model, revision or recorded.revision
-    if base is None:
-        raise PtsError(
-            f"{name} holds only weights; name their model with --base-model, "
-            "here or in `pts snapshot`"
-        )
-    return base, revision
 
 
 def _check_base(weights: Path, recorded: RecordedBase, found: RecordedBase) -> None:
@@ -216,29 +182,6 @@ def wrap_model(module: Any, tokenizer: Any, name: str | None) -> LanguageModel:
     if tokenizer is None:
         raise PtsError("a loaded model needs its tokenizer; pass both, or only a model's name")
     return LanguageModel(str(name or module.name_or_path or "unknown"), module, tokenizer)
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Keep transformers quiet while it loads `name`, and shorten its failures."""
-    path = Path(name)
-    if (path / TINY_CONFIG).exists():
-        raise PtsError(f"{name} is a looped model, which samples no text; see `pts loop sweep`")
-    if (path.exists() or name.startswith((".", "/", "~"))) and not (path / "config.json").exists():
-        raise PtsError(f"cannot load the model {name}: it is not a folder with a config.json")
-    verbosity = transformers.logging.get_verbosity()
-    had_bars = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.set_verbosity_error()
-    if path.exists() or downloaded_commit(name):
-        transformers.logging.disable_progress_bar()
-    try:
-        yield
-    except Exception as error:  # each file format and the hub client has its own types
-        raise PtsError(f"cannot load the model {name}: {_cause(error)}") from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if had_bars:
-            transformers.logging.enable_progress_bar()
 
 
 def resolve_device(name: str | None) -> torch.device:
@@ -303,25 +246,3 @@ def resolve_dtype(name: str, device: torch.device) -> torch.dtype:
     if name.lower() not in _DTYPES:
         raise PtsError(f"the dtype {brief(name)} is not one of auto, fp32, bf16 and fp16")
     return _DTYPES[name.lower()]
-
-
-def downloaded_commit(name: str, revision: str | None = None) -> str | None:
-    """Return the commit that `revision` names in the hub cache, whose folders are commits."""
-    try:
-        path = try_to_load_from_cache(name, "config.json", revision=revision)
-    except hub_errors.HFValidationError:
-        return None
-    return Path(path).parent.name if isinstance(path, str) else None
-
-
-def _cause(error: Exception) -> str:
-    if "trust_remote_code" in str(error):
-        return "it runs code of its own; pass --trust-remote-code if you trust its authors"
-    if isinstance(error.__cause__, hub_errors.GatedRepoError):
-        return "it is gated; accept its terms on the hub, and log in with `hf auth login`"
-    if isinstance(error.__cause__, hub_errors.HfHubHTTPError | hub_errors.LocalEntryNotFoundError):
-        return (
-            "it is not a local folder, and the hub did not serve it; "
-            "check its name and revision, your login and the network"
-        )
-    return " ".join(str(error).split())[:300] if first_line(error)[-1] == ":" else first_line(error)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
-from pts.runners.models.loading import downloaded_commit, loading
+from pts.runners.models.sources import downloaded_commit, loading
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MAX_TOKENS = 256  # from its sentence_bert_config.json, as is the mean pooling

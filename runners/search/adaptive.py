@@ -13,13 +13,13 @@ from typing import Protocol
 
 import numpy as np
 
-from pts.runners.sampling.types import Prefix, TokenIds
+from pts.runners.backend import Prefix, TokenIds
+from pts.runners.rollouts import Draw, Rollouts, Steps
 from pts.runners.search.confirmation import Confirmation, next_share
 from pts.runners.search.curve import Array, Belief
 from pts.runners.search.outcomes import Candidate, Outcome
-from pts.runners.search.rollouts import RolloutBank
 from pts.runners.search.tree import Branch, Step, branches, pooled_prefix
-from pts.schema.records import Rollout, Ruling, Trace
+from pts.schema.records import Ruling, Trace
 
 MISSED_PER_TRACE = 0.06
 CONFIRM_AT = 0.95
@@ -39,6 +39,10 @@ class Fit(Protocol):
 
     def gains(self, doubts: Array) -> Array:
         """Return the worth of a rollout from before each step, and from the trace's end."""
+        ...
+
+    def shrink(self) -> None:
+        """Give up all but the belief, since many searches wait for their rollouts at once."""
         ...
 
 
@@ -72,7 +76,7 @@ class Budget:
 
 
 @dataclass(eq=False)
-class Hunt:
+class TraceSearch:
     """The search of one trace at one scale."""
 
     trace: Trace
@@ -84,68 +88,74 @@ class Hunt:
     spent: int = 0
 
 
-def search(
-    hunts: Sequence[Hunt], bank: RolloutBank, *, threshold: float, estimate_cost: int
-) -> list[Outcome]:
-    """Search until each hunt is resolved or out of budget. Each find keeps `estimate_cost` back."""
-    rounds = _Rounds(hunts, threshold, estimate_cost)
-    rounds.observe(bank.drawn)
-    while requests := rounds.plan():
-        rounds.observe(bank.draw_more(requests))
-    return [rounds.outcome(hunt) for hunt in hunts]
+def search_all(
+    searches: Sequence[TraceSearch], rollouts: Rollouts, *, threshold: float, estimate_cost: int
+) -> Steps[list[Outcome]]:
+    """Search until each is resolved or out of budget. Each find keeps `estimate_cost` back."""
+    rounds = _Rounds(searches, threshold, estimate_cost)
+    rounds.observe(rollouts.drawn)
+    while wishes := rounds.plan():
+        rounds.observe((yield from rollouts.draw_more(wishes)))
+    return [rounds.outcome(search) for search in searches]
 
 
 class _Rounds:
-    def __init__(self, hunts: Sequence[Hunt], threshold: float, estimate_cost: int) -> None:
-        self._hunts, self._threshold, self._estimate_cost = hunts, threshold, estimate_cost
-        self._fits: dict[Hunt, Fit] = {}
-        self._holders: dict[Confirmation, list[tuple[Hunt, int]]] = {}
+    def __init__(
+        self, searches: Sequence[TraceSearch], threshold: float, estimate_cost: int
+    ) -> None:
+        self._searches, self._threshold, self._estimate_cost = searches, threshold, estimate_cost
+        self._fits: dict[TraceSearch, Fit] = {}
+        self._holders: dict[Confirmation, list[tuple[TraceSearch, int]]] = {}
 
-    def observe(self, rollouts: Sequence[Rollout]) -> None:
-        placed = {hunt: list(branches(hunt.trace, rollouts)) for hunt in self._hunts}
-        for hunt, own in placed.items():
-            if own or hunt not in self._fits:
-                hunt.contrast.add(own)
-                self._fits[hunt] = hunt.contrast.fit()
+    def observe(self, rollouts: Sequence[Draw]) -> None:
+        placed = {search: list(branches(search.trace, rollouts)) for search in self._searches}
+        for search, own in placed.items():
+            if own or search not in self._fits:
+                search.contrast.add(own)
+                self._fits[search] = search.contrast.fit()
         for test, holders in self._holders.items():
             if test.is_open:
-                hunt, index = holders[0]
-                test.add(*hunt.contrast.sides(index, placed[hunt]))
+                search, index = holders[0]
+                test.add(*search.contrast.sides(index, placed[search]))
         # One discovery lowers the bar for the trace's others.
         while any(self._confirm(test) for test in self._holders if test.is_open):
             pass
 
     def _confirm(self, test: Confirmation) -> bool:
         holders = self._holders[test]
-        found = min(sum(t.is_confirmed for t in hunt.tests.values()) for hunt, _ in holders)
-        for hunt, index in holders if test.passes(found) else ():
-            is_likely = self._fits[hunt].belief.reaches[index, SIGNS.index(test.sign)] >= CONFIRM_AT
-            if is_likely and hunt.budget.left >= self._estimate_cost:
-                hunt.budget.left -= self._estimate_cost
+        found = min(sum(t.is_confirmed for t in search.tests.values()) for search, _ in holders)
+        for search, index in holders if test.passes(found) else ():
+            is_likely = (
+                self._fits[search].belief.reaches[index, SIGNS.index(test.sign)] >= CONFIRM_AT
+            )
+            if is_likely and search.budget.left >= self._estimate_cost:
+                search.budget.left -= self._estimate_cost
                 test.is_confirmed = True
                 break
         return test.is_confirmed
 
     def plan(self) -> list[tuple[Prefix, int]]:
         requests: dict[TokenIds, tuple[Prefix, int]] = {}
-        for hunt in self._hunts:
-            for length, count in self._wishes(hunt).items():
-                prefix = pooled_prefix(hunt.trace, length)
+        for search in self._searches:
+            for length, count in self._wishes(search).items():
+                prefix = pooled_prefix(search.trace, length)
                 first, asked = requests.get(prefix.generated_ids, (prefix, 0))
                 # What another trace has asked for serves this one too, and costs it nothing.
-                extra = min(count - asked, hunt.budget.left - self._estimate_cost)
+                extra = min(count - asked, search.budget.left - self._estimate_cost)
                 if extra > 0:
-                    hunt.spent += extra
-                    hunt.budget.left -= extra
+                    search.spent += extra
+                    search.budget.left -= extra
                     requests[prefix.generated_ids] = (first, asked + extra)
+        for fit in self._fits.values():
+            fit.shrink()
         return list(requests.values())
 
-    def outcome(self, hunt: Hunt) -> Outcome:
-        doubts, pursued = self._unsettled(hunt)
+    def outcome(self, search: TraceSearch) -> Outcome:
+        doubts, pursued = self._unsettled(search)
         is_resolved = doubts.sum() <= MISSED_PER_TRACE and not pursued.any()
         candidates = []
-        for (index, sign), test in sorted(hunt.tests.items()):
-            step, place = hunt.contrast.steps[index], (index, SIGNS.index(sign))
+        for (index, sign), test in sorted(search.tests.items()):
+            step, place = search.contrast.steps[index], (index, SIGNS.index(sign))
             is_live = pursued[place] or doubts[place] > MISSED_PER_TRACE
             verdict: Ruling = "undecided" if is_live else "rejected"
             candidates.append(
@@ -161,30 +171,30 @@ class _Rounds:
                 )
             )
         return Outcome(
-            trace=hunt.trace,
-            scale=hunt.scale,
+            trace=search.trace,
+            scale=search.scale,
             status="resolved" if is_resolved else "unresolved",
             candidates=candidates,
-            rollouts=hunt.spent,
+            rollouts=search.spent,
             expected_missed=float(doubts.sum()),
         )
 
-    def _unsettled(self, hunt: Hunt) -> tuple[Array, np.ndarray]:
+    def _unsettled(self, search: TraceSearch) -> tuple[Array, np.ndarray]:
         """Return [steps, 2]: the chance of a clear move not yet settled, and which to test now."""
-        belief = self._fits[hunt].belief
+        belief = self._fits[search].belief
         is_open = np.ones(belief.reaches.shape, bool)
-        for (index, sign), test in hunt.tests.items():
+        for (index, sign), test in search.tests.items():
             is_open[index, SIGNS.index(sign)] = test.is_open
         may_be_clear = (belief.reaches >= _NAME_AT) & (belief.is_clear > MISSED_PER_TRACE / 2)
         return belief.is_clear * is_open, is_open & (may_be_clear | (belief.reaches >= CONFIRM_AT))
 
-    def _wishes(self, hunt: Hunt) -> dict[int, int]:
-        """Return how many rollouts the hunt wants from each length of prefix."""
-        contrast, (doubts, pursued) = hunt.contrast, self._unsettled(hunt)
+    def _wishes(self, search: TraceSearch) -> dict[int, int]:
+        """Return how many rollouts the search wants from each length of prefix."""
+        contrast, (doubts, pursued) = search.contrast, self._unsettled(search)
         wishes: dict[int, int] = {}
         for index, side in np.argwhere(pursued).tolist():
-            if (index, SIGNS[side]) not in hunt.tests:
-                self._name(hunt, index, SIGNS[side])
+            if (index, SIGNS[side]) not in search.tests:
+                self._name(search, index, SIGNS[side])
             # Rollouts from before the step fall on both sides; top up the side with it.
             step, share = contrast.steps[index], contrast.other_share(index)
             before = math.ceil(_PAIRS * max(contrast.scale(index), 0.5) / share)
@@ -193,25 +203,25 @@ class _Rounds:
                 wishes[length] = max(wishes.get(length, 0), count)
         doubts[pursued] = 0
         if doubts.sum() > (_DOUBT_BESIDE_A_CANDIDATE if wishes else MISSED_PER_TRACE):
-            lengths = [*(step.start for step in contrast.steps), len(hunt.trace.generated_ids)]
-            counts = _spread(self._fits[hunt].gains(doubts), _ROUND)
+            lengths = [*(step.start for step in contrast.steps), len(search.trace.generated_ids)]
+            counts = _spread(self._fits[search].gains(doubts), _ROUND)
             for place in counts.nonzero()[0]:
                 wishes[lengths[place]] = wishes.get(lengths[place], 0) + int(counts[place])
         return wishes
 
-    def _name(self, hunt: Hunt, index: int, sign: int) -> None:
-        step = hunt.contrast.steps[index]
-        path = hunt.trace.generated_ids[: step.end]
+    def _name(self, search: TraceSearch, index: int, sign: int) -> None:
+        step = search.contrast.steps[index]
+        path = search.trace.generated_ids[: step.end]
         holders = [
             (other, n)
-            for other in self._hunts
-            if other.scale == hunt.scale and other.trace.generated_ids[: step.end] == path
+            for other in self._searches
+            if other.scale == search.scale and other.trace.generated_ids[: step.end] == path
             for n, own in enumerate(other.contrast.steps)
             if (own.start, own.end, own.is_target) == (step.start, step.end, True)
         ]
         test = Confirmation(
             sign=sign,
-            scale=hunt.contrast.scale(index),
+            scale=search.contrast.scale(index),
             threshold=self._threshold,
             share=next_share(max(len(holder.tests) for holder, _ in holders)),
         )

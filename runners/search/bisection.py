@@ -7,15 +7,15 @@ a rise and a fall that cancel within one span.
 
 from collections.abc import Sequence
 
+from pts.runners.rollouts import Rollouts, Steps
 from pts.runners.search.estimates import Effect, Estimate, can_move
-from pts.runners.search.rollouts import RolloutBank
 from pts.runners.search.tree import pooled_prefix
 from pts.schema.records import Trace
 
 
 def find_pivots(
-    traces: Sequence[Trace], bank: RolloutBank, *, num_samples: int, threshold: float
-) -> list[list[Effect]]:
+    traces: Sequence[Trace], rollouts: Rollouts, *, num_samples: int, threshold: float
+) -> Steps[list[list[Effect]]]:
     """Return each trace's pivotal tokens, in order."""
     candidates = [
         [index for index, prob in enumerate(trace.token_probs) if can_move(prob, threshold)]
@@ -25,7 +25,7 @@ def find_pivots(
     spans = [(n, 0, len(trace.token_probs)) for n, trace in enumerate(traces) if candidates[n]]
     while spans:
         ends = [pooled_prefix(traces[n], cut) for n, start, end in spans for cut in (start, end)]
-        estimates = [Estimate.of(rollouts) for rollouts in bank.draw(ends, num_samples)]
+        estimates = list(map(Estimate.of, (yield from rollouts.draw(ends, num_samples))))
         narrower = []
         for (n, start, end), before, after in zip(
             spans, estimates[::2], estimates[1::2], strict=True

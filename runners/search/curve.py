@@ -32,6 +32,7 @@ _PRIOR_JUMPS = 2.0
 _LARGEST_HAZARD = 0.5
 _CELLS_IN_A_THRESHOLD = 4
 _FEWEST_CELLS, _MOST_CELLS = 20, 60
+_STEPS_KEPT = 500
 _TINY = 1e-12
 
 
@@ -69,6 +70,11 @@ class CurveModel:
 
     def fit(self) -> "Curve":
         return Curve(self)
+
+    def shrink(self) -> None:
+        """Past a size, the arrays that are made anew from the steps are not worth their memory."""
+        for name in ("moves", "landing", "passing") if len(self.steps) > _STEPS_KEPT else ():
+            vars(self).pop(name, None)
 
     def sides(self, index: int, branches: Sequence[Branch]) -> tuple[list[bool], list[bool]]:
         step = self.steps[index]
@@ -161,6 +167,12 @@ class Curve:
         self._chances = np.einsum("kdsaw,saw->ksd", model.passing, self._joint)
         self.belief = Belief(self._chances[0], self._chances[2])
 
+    def shrink(self) -> None:
+        if len(self._model.steps) > _STEPS_KEPT:
+            self._model.shrink()
+            vars(self).pop("_split", None)
+            vars(self).pop("_joint", None)
+
     def mean(self) -> Array:
         return self.marginals @ self._model.levels
 
@@ -179,6 +191,8 @@ class Curve:
         with the [steps, 2] weights `doubts`. The sum over all steps on one side of a boundary is
         a quadratic form in the level there, so one sweep each way gives it for every boundary.
         """
+        if not hasattr(self, "_joint"):
+            return self._model.fit().gains(doubts)
         model, joint, chance = self._model, self._joint, self._chances[1].T
         weights = np.sqrt(doubts.T / (chance * (1 - chance) + _TINY))[:, :, None, None]
         calls = weights * (model.passing[1] - chance[:, :, None, None])  # [2, s, a, w]

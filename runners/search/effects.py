@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pts.runners.rollouts import Draw, Rollouts, Steps
 from pts.runners.search import adaptive, bisection
-from pts.runners.search.adaptive import Budget, Contrast, Hunt
+from pts.runners.search.adaptive import Budget, Contrast, TraceSearch
 from pts.runners.search.curve import curve_model
 from pts.runners.search.estimates import can_move
+from pts.runners.search.fixed_batches import Batches, resampled_sentences
 from pts.runners.search.meanings import Meanings
 from pts.runners.search.outcomes import Candidate, Outcome
 from pts.runners.search.replacement import ReplacementModel
-from pts.runners.search.resampling import Batches, resampled_sentences
-from pts.runners.search.rollouts import RolloutBank
 from pts.runners.search.sentences import sentence_spans
-from pts.runners.search.tree import Step, pooled_prefix, sentence_steps, token_steps
+from pts.runners.search.tree import Step, pooled_prefix, sentence_steps, token_steps, tokens_on
 from pts.runners.settings import RunSettings
 from pts.schema.records import Sentence, Trace
 
@@ -28,11 +28,17 @@ class Effects:
 
 
 def search_effects(
-    traces: Sequence[Trace], bank: RolloutBank, settings: RunSettings, meanings: Meanings | None
-) -> Effects:
+    traces: Sequence[Trace], rollouts: Rollouts, settings: RunSettings, meanings: Meanings | None
+) -> Steps[Effects]:
     """Decide which steps matter, and then draw the fixed batches that give their sizes."""
     is_adaptive = settings.search == "adaptive"
-    outcomes = (_adapt if is_adaptive else _bisect)(traces, bank, settings, meanings)
+
+    def needed(draw: Draw) -> int | None:
+        is_read = settings.replaces_sentences or draw.purpose == settings.estimates_from
+        return None if meanings and is_read else tokens_on(traces, draw)
+
+    rollouts.forget(needed)
+    outcomes = yield from (_adapt if is_adaptive else _bisect)(traces, rollouts, settings, meanings)
     wanted = [
         (o.trace, o.scale, c.start, c.end) for o in outcomes for c in o.candidates if c.is_finding
     ]
@@ -43,8 +49,8 @@ def search_effects(
         elif not is_adaptive:
             wanted += [(trace, "sentence", s.start, s.end) for s in _movable(trace, settings)]
     ends = [pooled_prefix(trace, cut) for trace, _, *cuts in wanted for cut in cuts]
-    bank.draw(ends, settings.num_samples, settings.estimates_from)
-    batches = Batches(bank.drawn, settings.estimates_from, settings.num_samples)
+    yield from rollouts.draw(ends, settings.num_samples, settings.estimates_from)
+    batches = Batches(rollouts.drawn, settings.estimates_from, settings.num_samples)
     measured = {(t.trace_id, start) for t, scale, start, _ in wanted if scale == "sentence"}
     sentences = [
         sentence
@@ -85,24 +91,30 @@ def select_sentences(
 
 
 def _adapt(
-    traces: Sequence[Trace], bank: RolloutBank, settings: RunSettings, meanings: Meanings | None
-) -> list[Outcome]:
-    hunts = []
+    traces: Sequence[Trace], rollouts: Rollouts, settings: RunSettings, meanings: Meanings | None
+) -> Steps[list[Outcome]]:
+    searches = []
     for trace in traces:
         budget = Budget(settings.rollouts_per_trace)
         for scale in settings.effect_scales:
-            hunts.append(Hunt(trace, scale, contrast_of(trace, scale, settings, meanings), budget))
+            searches.append(
+                TraceSearch(trace, scale, contrast_of(trace, scale, settings, meanings), budget)
+            )
     cost = 2 * settings.num_samples
-    return adaptive.search(hunts, bank, threshold=settings.prob_threshold, estimate_cost=cost)
+    return (
+        yield from adaptive.search_all(
+            searches, rollouts, threshold=settings.prob_threshold, estimate_cost=cost
+        )
+    )
 
 
 def _bisect(
-    traces: Sequence[Trace], bank: RolloutBank, settings: RunSettings, _: Meanings | None
-) -> list[Outcome]:
+    traces: Sequence[Trace], rollouts: Rollouts, settings: RunSettings, _: Meanings | None
+) -> Steps[list[Outcome]]:
     if "token" not in settings.scales:
         return []
-    found = bisection.find_pivots(
-        traces, bank, num_samples=settings.num_samples, threshold=settings.prob_threshold
+    found = yield from bisection.find_pivots(
+        traces, rollouts, num_samples=settings.num_samples, threshold=settings.prob_threshold
     )
     return [
         Outcome(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from pts.schema.records import Rollout
+from pts.runners.rollouts import Draw
 from pts.schema.scales import reaches
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -18,7 +18,7 @@ class Estimate:
     samples: int
 
     @classmethod
-    def of(cls, rollouts: Iterable[Rollout]) -> "Estimate":
+    def of(cls, rollouts: Iterable[Draw]) -> "Estimate":
         outcomes = [rollout.success for rollout in rollouts]
         return cls(outcomes.count(True), len(outcomes))
 

@@ -1,9 +1,9 @@
 """What the searches found in one trace, as events."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pts.runners.lens.probe import Metatoken, Probe
 from pts.runners.models.text import decode
 from pts.runners.search.estimates import Effect
 from pts.runners.search.meanings import SAME_MEANING_COSINE
@@ -18,18 +18,20 @@ from pts.schema.events import (
     ThoughtAnchorEvent,
 )
 from pts.schema.ids import event_id
-from pts.schema.records import Sentence, Trace
+from pts.schema.records import Manifest, Sentence, Trace
+
+if TYPE_CHECKING:
+    from pts.runners.lens.probe import Probe
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Findings:
     """Events hold an offset into the trace's text in place of their context."""
 
     trace: Trace
     settings: RunSettings
     tokenizer: Any
-    model_id: str
-    dataset_id: str | None
+    run: Manifest
     dataset_item_id: str | None
 
     def pivot(self, effect: Effect, sign: int) -> PivotalTokenEvent:
@@ -71,14 +73,17 @@ class Findings:
             },
         )
 
-    def metatoken(self, found: Metatoken, probe: Probe) -> LatentMetatokenEvent:
-        identity = (probe.lens.method, found.layer, found.token_id)
-        return LatentMetatokenEvent(
-            **self._common(EVENT_LATENT, found.label, found.position, *identity)
-            | probe.event_fields(found),
-            context_end=self.trace.token_offsets[found.position - self.trace.prompt_length + 1],
-            search_method="latent_pts",
-        )
+    def metatokens(self, probe: "Probe") -> Iterator[LatentMetatokenEvent]:
+        trace, start = self.trace, self.trace.prompt_length
+        positions = range(start, start + trace.response_length, self.settings.probe_stride)
+        for found in probe.read(trace.token_ids, positions):
+            identity = (probe.lens.method, found.layer, found.token_id)
+            yield LatentMetatokenEvent(
+                **self._common(EVENT_LATENT, found.label, found.position, *identity)
+                | probe.event_fields(found),
+                context_end=trace.token_offsets[found.position - start + 1],
+                search_method="latent_pts",
+            )
 
     def _common(self, kind: str, label: str, position: int, *identity: Any) -> dict[str, Any]:
         trace = self.trace
@@ -86,8 +91,8 @@ class Findings:
             "event_id": event_id(kind, trace.run_id, trace.trace_id, position, *identity),
             "run_id": trace.run_id,
             "trace_id": trace.trace_id,
-            "model_id": self.model_id,
-            "dataset_id": self.dataset_id,
+            "model_id": self.run.model_id,
+            "dataset_id": self.run.dataset_id,
             "dataset_item_id": self.dataset_item_id,
             "task_type": self.settings.task_type,
             "query": trace.query,

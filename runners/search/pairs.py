@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pts.errors import PtsError
+from pts.runners.rollouts import Steps
 from pts.runners.search.estimates import Effect, Estimate
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.scales import reaches
@@ -42,10 +43,16 @@ def helps(event: CausalReasoningEvent) -> bool:
     return (event.prob_delta or 0) > 0
 
 
+def hint_of(event: CausalReasoningEvent) -> str | None:
+    """Return the partner that a pivot's file suggests."""
+    label = event.metadata.get("rejected_token" if helps(event) else "chosen_token")
+    return label if isinstance(label, str) and label != event.label else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pairing:
-    measure: Callable[[int, Stage], Estimate]
-    """Samples a batch after a token. No two stages share a rollout."""
+    measure: Callable[[Sequence[int], Stage], Steps[list[Estimate]]]
+    """Samples a batch after each token. No two stages share a rollout."""
     pivot_id: int
     pivot_helps: bool
     min_gap: float
@@ -58,14 +65,14 @@ class Pairing:
                 return token_id
         return None
 
-    def choose(self, candidates: Sequence[int]) -> int:
+    def choose(self, candidates: Sequence[int]) -> Steps[int]:
         """Return the first candidate that plainly goes the other way, or else the furthest."""
-        own, gaps = self.measure(self.pivot_id, "choose"), {}
+        (own,), gaps = (yield from self.measure([self.pivot_id], "choose")), {}
         opposite = Estimate(0 if self.pivot_helps else own.samples, own.samples)
         if not self._passes(self._gap(own + own, opposite + opposite), _LOOKS["confirm further"]):
             raise NoPartnerError("no token could be told from it with these --num-samples")
         for token_id in candidates:
-            gap = self._gap(own, self.measure(token_id, "choose"))
+            gap = self._gap(own, *(yield from self.measure([token_id], "choose")))
             if self._passes(gap, _PLAIN_LEAD):
                 return token_id
             gaps[token_id] = gap.delta
@@ -73,20 +80,20 @@ class Pairing:
             raise NoPartnerError("no other token measured the other way")
         return max(gaps, key=gaps.__getitem__)
 
-    def confirmed_rates(self, partner_id: int) -> tuple[float, float]:
+    def confirmed_rates(self, partner_id: int) -> Steps[tuple[float, float]]:
         """Test the pair, and then return the partner's rate and the pivot's from another batch."""
-        if not self._is_confirmed(partner_id):
+        if not (yield from self._is_confirmed(partner_id)):
             raise NoPartnerError("fresh rollouts did not confirm its partner")
-        own, other = (self.measure(t, "size") for t in (self.pivot_id, partner_id))
+        own, other = yield from self.measure([self.pivot_id, partner_id], "size")
         if self._gap(own, other).delta <= 0:
             raise NoPartnerError("its pair's estimate contradicts the confirmed direction")
         return other.rate, own.rate
 
-    def _is_confirmed(self, partner_id: int) -> bool:
+    def _is_confirmed(self, partner_id: int) -> Steps[bool]:
         own = other = Estimate(0, 0)
         for stage, level in _LOOKS.items():
-            own += self.measure(self.pivot_id, stage)
-            other += self.measure(partner_id, stage)
+            more = yield from self.measure([self.pivot_id, partner_id], stage)
+            own, other = own + more[0], other + more[1]
             gap = self._gap(own, other)
             if self._passes(gap, level):
                 return True

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from pts.runners.backend import Prefix
+from pts.runners.rollouts import Draw
 from pts.runners.search.adaptive import CONFIRM_AT, MISSED_PER_TRACE, SIGNS
 from pts.runners.search.effects import Effects, contrast_of, select_sentences
 from pts.runners.search.estimates import Effect, Estimate
+from pts.runners.search.fixed_batches import Batches
 from pts.runners.search.meanings import Meanings
 from pts.runners.search.outcomes import Candidate, Outcome
-from pts.runners.search.resampling import Batches
 from pts.runners.search.tree import branches
 from pts.runners.settings import RunSettings
 from pts.schema.records import Decision, Rollout, Ruling, Search, Sentence, Trace
@@ -45,8 +47,9 @@ def rejudge(
         t.trace_id: replace(t, run_id=run_id, success=outcome_of[t.seed]) for t in stored.traces
     }
     sentences = [replace(sentence, run_id=run_id) for sentence in stored.sentences]
-    batches = Batches(rollouts, settings.estimates_from, settings.num_samples)
-    deciding = [rollout for rollout in rollouts if rollout.purpose == "search"]
+    draws = list(map(_draw_of, rollouts))
+    batches = Batches(draws, settings.estimates_from, settings.num_samples)
+    deciding = [draw for draw in draws if draw.purpose == "search"]
     is_unchanged = all(
         r.success == outcome_of[r.seed] for r in stored.rollouts if r.purpose == "search"
     )
@@ -79,6 +82,16 @@ def rejudge(
     return list(traces.values()), Effects(outcomes, sentences, batches)
 
 
+def _draw_of(rollout: Rollout) -> Draw:
+    generated = rollout.prefix_token_ids[rollout.prompt_length :]
+    shared: dict[str, Any] = {f.name: getattr(rollout, f.name, None) for f in fields(Draw)}
+    own: dict[str, Any] = {
+        "prefix": Prefix(generated, len(generated)),
+        "token_ids": np.array(rollout.token_ids, int),
+    }
+    return Draw(**shared | own)
+
+
 def _candidate(decision: Decision, trace: Trace) -> Candidate:
     shared: dict[str, Any] = {f.name: getattr(decision, f.name, None) for f in fields(Candidate)}
     shared["start"] = decision.token_start - trace.prompt_length
@@ -87,7 +100,7 @@ def _candidate(decision: Decision, trace: Trace) -> Candidate:
 
 
 def _adaptive(
-    earlier: Outcome, rollouts: Sequence[Rollout], settings: RunSettings, meanings: Meanings | None
+    earlier: Outcome, rollouts: Sequence[Draw], settings: RunSettings, meanings: Meanings | None
 ) -> Outcome:
     contrast = contrast_of(earlier.trace, earlier.scale, settings, meanings)
     placed = list(branches(earlier.trace, rollouts))

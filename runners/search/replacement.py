@@ -74,6 +74,9 @@ class _Fit:
     samples: Array
     """[2, steps]: with each sentence, and without."""
 
+    def shrink(self) -> None:
+        pass
+
     def gains(self, doubts: Array) -> Array:
         """Favour the side of a doubtful sentence that has had fewer rollouts."""
         after, before = doubts.sum(axis=1) / (self.samples + 1) / (1 / (self.samples + 1)).sum(0)

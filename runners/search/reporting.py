@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from pts.runners.rollouts import Draw
 from pts.runners.search.curve import curve_model
 from pts.runners.search.effects import Effects
 from pts.runners.search.findings import Findings
 from pts.runners.search.outcomes import Candidate, Outcome
 from pts.runners.search.tree import branches, token_steps
 from pts.schema.events import CausalReasoningEvent, EmittedEvent
-from pts.schema.records import Decision, Record, Rollout, Search, Sentence, SuccessCurve, Trace
+from pts.schema.records import Decision, Record, Search, Sentence, SuccessCurve, Trace
 
 
 def report(
@@ -39,7 +40,7 @@ def report(
         yield success_curve(found.trace, effects.batches.rollouts, found.settings.prob_threshold)
 
 
-def success_curve(trace: Trace, rollouts: Sequence[Rollout], threshold: float) -> SuccessCurve:
+def success_curve(trace: Trace, rollouts: Sequence[Draw], threshold: float) -> SuccessCurve:
     """Fit the curve over the trace's tokens to every rollout, and count those at each prefix."""
     steps, placed = token_steps(trace), list(branches(trace, rollouts))
     model = curve_model(trace, steps, threshold=threshold)

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pts.runners.sampling.types import Prefix
+from pts.runners.backend import Prefix
+from pts.runners.rollouts import Draw
 from pts.runners.search.sentences import sentence_spans
-from pts.schema.records import Rollout, Trace
+from pts.schema.records import Trace
 
 
 class Step(NamedTuple):
@@ -31,7 +32,7 @@ class Branch:
 
     start: int
     reach: int
-    rollout: Rollout
+    rollout: Draw
 
     @property
     def success(self) -> bool:
@@ -45,14 +46,13 @@ class Branch:
         return self.start <= step.start <= self.reach < step.end
 
 
-def branches(trace: Trace, rollouts: Iterable[Rollout]) -> Iterator[Branch]:
+def branches(trace: Trace, rollouts: Iterable[Draw]) -> Iterator[Branch]:
     """Place the rollouts that start on the trace. The trace is no sample of its own path."""
     ids, probs = trace.generated_ids, trace.token_probs
     for rollout in rollouts:
-        prefix = rollout.prefix_token_ids
-        start = reach = len(prefix) - trace.prompt_length
-        is_itself = (start, rollout.seed) == (0, trace.seed)
-        if is_itself or prefix != trace.token_ids[: len(prefix)]:
+        start = reach = rollout.prefix.length
+        is_on_it = rollout.prefix.trace is ids or rollout.prefix.generated_ids == ids[:start]
+        if (start, rollout.seed) == (0, trace.seed) or not is_on_it:
             continue
         for token in rollout.token_ids[: len(ids) - start]:
             # A probability of 0 stands for an unknown one, so nothing is known to get past it.
@@ -60,6 +60,12 @@ def branches(trace: Trace, rollouts: Iterable[Rollout]) -> Iterator[Branch]:
                 break
             reach += 1
         yield Branch(start, reach, rollout)
+
+
+def tokens_on(traces: Iterable[Trace], rollout: Draw) -> int:
+    """Return how many of a rollout's tokens follow any of the traces, which places it on each."""
+    placed = (branch for trace in traces for branch in branches(trace, [rollout]))
+    return max((branch.reach - branch.start for branch in placed), default=0)
 
 
 def sentence_steps(trace: Trace) -> list[Step]:

@@ -1,7 +1,7 @@
 """Stores a fit's answers: a readout for each read, and a transition between two."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -9,9 +9,14 @@ import torch
 
 from pts.ingest.ruletaker import Statement, World
 from pts.ingest.tasks import Task
+from pts.runners import job
+from pts.runners.backend import Run
+from pts.runners.fields import Settings
+from pts.runners.job import Description, Job
 from pts.runners.looped.protocol import LoopOutput
 from pts.runners.looped.scoring import judged, observe
 from pts.runners.models.loading import hardware_of
+from pts.runners.observer import Observer
 from pts.runners.studies.fits import Fit, Kind
 from pts.runners.studies.models import Model, Prompt, Texts
 from pts.runners.studies.shortcuts import NOT, WordCounts, is_negated
@@ -19,11 +24,8 @@ from pts.schema import loops
 from pts.schema.events import LoopEvent
 from pts.schema.ids import digest
 from pts.schema.records import Manifest
-from pts.store.provenance import provenance
-from pts.store.run_writer import RunWriter
 from pts.store.runs import earlier_attempt
 from pts.store.warehouse import Warehouse
-from pts.store.writer import Writer
 
 _ANSWERS = ("false", "true")
 
@@ -52,36 +54,33 @@ def is_stored(fit: Fit, kind: Kind, warehouse: Warehouse) -> bool:
     return earlier_attempt(warehouse, fit.run_id(kind)).get("status") == "complete"
 
 
-def store_answers(fit: Fit, kind: Kind, answerer: Answerer, warehouse: Warehouse) -> str:
-    manifest, unit = _manifest(fit, kind), 0
-    size = fit.study.plan.encoder.batch_size
-    with RunWriter(Writer(warehouse), manifest) as run:
+class Scoring(Job[Settings, tuple[str, Sequence[tuple[World, Statement]]]]):
+    settings_type, repeats = Settings, True
+
+    def __init__(self, fit: Fit, kind: Kind, answerer: Answerer, warehouse: Warehouse) -> None:
+        super().__init__(Settings(), warehouse, Observer())
+        self._fit, self._kind, self.kind, self._answerer = fit, kind, kind, answerer
+        size, self.units = fit.study.plan.encoder.batch_size, []
         for part in fit.parts(kind):
             asked = [(world, q) for world in fit.study.parts[part] for q in world.questions]
-            for start in range(0, len(asked), size):
-                batch = asked[start : start + size]
-                answers = answerer([Prompt(world.context, q.text) for world, q in batch])
-                run.add(*_events(manifest, part, batch, answers), unit=(unit := unit + 1))
-    return manifest.run_id
+            self.units += [(part, asked[n : n + size]) for n in range(0, len(asked), size)]
 
-
-def _manifest(fit: Fit, kind: Kind) -> Manifest:
-    study, device = fit.study, fit.record.get("device")
-    return Manifest(
-        run_id=fit.run_id(kind),
-        kind=kind,
-        source_run_id=fit.run_id("fit") if kind == "fit_checks" else None,
-        model_id=fit.condition if fit.seed is None else f"{fit.condition}-{fit.seed}",
-        model_revision=fit.record["sha256"] and f"sha256:{fit.record['sha256']}",
-        dataset_id=str(study.path),
-        data_hash=study.frozen.study_id,
-        seed=fit.seed,
-        device=device,
-        hardware=device and hardware_of(device),
-        dtype=device and "float32",
-        batch_size=study.plan.encoder.batch_size,
-        threads=study.plan.threads,
-        settings={
+    def describe(self, runs: Sequence[Run]) -> Description:
+        fit, study, device = self._fit, self._fit.study, self._fit.record.get("device")
+        fields = {
+            "source_run_id": fit.run_id("fit") if self.kind == "fit_checks" else None,
+            "model_id": fit.condition if fit.seed is None else f"{fit.condition}-{fit.seed}",
+            "model_revision": fit.record["sha256"] and f"sha256:{fit.record['sha256']}",
+            "dataset_id": str(study.path),
+            "data_hash": study.frozen.study_id,
+            "seed": fit.seed,
+            "device": device,
+            "hardware": device and hardware_of(device),
+            "dtype": device and "float32",
+            "batch_size": study.plan.encoder.batch_size,
+            "threads": study.plan.threads,
+        }
+        notes = {
             "study_id": study.frozen.study_id,
             "frozen_at": study.frozen.created_at,
             "frozen_code": digest(study.frozen.code),
@@ -89,9 +88,16 @@ def _manifest(fit: Fit, kind: Kind) -> Manifest:
             "condition": fit.condition,
             "fit": fit.record,
             "plan": study.plan.model_dump(mode="json"),
-        },
-        **provenance(),
-    )
+        }
+        return Description({}, fields, notes)
+
+    def run_id(self, identity: dict[str, Any], fields: Mapping[str, Any]) -> str:
+        return self._fit.run_id(self._kind)
+
+    def work(self, task: job.Task[Any]) -> Iterator[LoopEvent]:
+        part, batch = task.unit
+        answers = self._answerer([Prompt(world.context, q.text) for world, q in batch])
+        return _events(self.run, part, batch, answers)
 
 
 def _events(

@@ -27,10 +27,12 @@ from pts.store.files import file_hash, replace_file
 FROZEN, RECORD, TENSORS = "frozen.json", "record.json", "tensors.safetensors"
 
 _PACKAGE = Path(errors.__file__).parent
+SAME_RESULTS = Path(__file__).with_name("same_results.json")
 _CODE = (
     *("runners/studies/*.py", "runners/bootstrap.py", "runners/looped/scoring.py"),
     *("runners/models/sentence_encoder.py", "ingest/rule*.py", "sql/views/study_*.sql"),
     *("sql/views/scored_examples.sql", "sql/macros/scores_by.sql", "sql/macros/macro_accuracy.sql"),
+    "sql/macros/study_*.sql",
     *("sql/queries/cluster_sums.sql", "sql/queries/study_*.sql"),
     *("sql/queries/unpaired_example.sql", "schema/scales.py", "schema/loops.py"),
 )
@@ -39,6 +41,15 @@ _CODE = (
 def code_hashes() -> dict[str, str]:
     files = sorted(file for pattern in _CODE for file in _PACKAGE.glob(pattern))
     return {file.relative_to(_PACKAGE).as_posix(): file_hash(file) for file in files}
+
+
+def is_this_code(frozen: str) -> bool:
+    """Say whether code with this digest is this code, or a release's that computes the same.
+
+    The list of releases holds for one digest, so any edit voids it until it is vouched for again.
+    """
+    listed, now = json.loads(SAME_RESULTS.read_bytes()), digest(code_hashes())
+    return frozen == now or (listed["code"] == now and frozen in listed["releases"].values())
 
 
 class Frozen(BaseModel):
@@ -80,7 +91,7 @@ class Study:
         for name, sha256 in frozen.inputs.items():
             if Path(name).exists():
                 _check_file(Path(name), sha256, "input")
-        code = code_hashes()
+        code = frozen.code if is_this_code(digest(frozen.code)) else code_hashes()
         for name in sorted(code.keys() | frozen.code.keys()):
             if code.get(name) != frozen.code.get(name):
                 raise PtsError(

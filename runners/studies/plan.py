@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints, ValidationError, model_validator
 
 from pts.errors import PtsError, brief
 from pts.ingest.rule_worlds import CHECKS
-from pts.runners.settings import Positive, Settings
+from pts.runners.fields import Positive, Settings
 from pts.runners.studies.comparison import DRAWS, SEED
 from pts.runners.studies.shortcuts import SHORTCUTS
 from pts.schema.values import describe

@@ -1,28 +1,27 @@
 """`pts study report`: the frozen rule's verdict, from stored events alone."""
 
-import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pts import sql
 from pts.errors import PtsError
-from pts.runners.studies.comparison import Difference, Member, compare, few_clusters
+from pts.runners.studies.comparison import Member, compare, few_clusters
 from pts.runners.studies.fits import KINDS, find_fits, label_of
-from pts.runners.studies.folder import Study, code_hashes
-from pts.runners.studies.plan import IN_DOMAIN, SHIFT, Plan
+from pts.runners.studies.folder import Study, is_this_code
+from pts.runners.studies.plan import SHIFT, Plan
 from pts.runners.studies.shortcuts import SHORTCUTS
-from pts.schema.ids import digest
 from pts.schema.scales import reaches
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import Connection, fetch, open_views
 from pts.store.runs import list_runs
 from pts.store.warehouse import Warehouse
 
 Row = dict[str, Any]
 
+_JUDGED = (SHIFT, "accuracy")
 _TABLES = {
     "fits": "select * exclude (study_id, run_status) from study_fits where run_id in (from chosen)",
-    "means": sql.query("study_means"),
+    "means": "from study_means((select list(run_id) from chosen))",
     "checks": sql.query("study_check_means"),
 }
 
@@ -39,7 +38,7 @@ def report_of_runs(runs: Sequence[Row], warehouse: Warehouse) -> Row:
     """The same from one study's runs, which hold its plan. Its folder is not checked."""
     settings = runs[0]["settings"]
     found = _judge(Plan.model_validate(settings["plan"]), runs, warehouse, ())
-    if settings["frozen_code"] != digest(code_hashes()):
+    if not is_this_code(settings["frozen_code"]):
         found["warnings"].append(
             "the study's code has changed since it was frozen, so this is not the frozen verdict; "
             f"pts at {runs[0]['code_revision']} gives that"
@@ -52,9 +51,12 @@ def _judge(
 ) -> Row:
     groups, run_ids = _stored_fits(plan, runs, warehouse)
     frozen = runs[0]["settings"]
-    tables = _tables(warehouse, plan, run_ids)
+    with open_views(warehouse, ["study_verdict", "study_checks"]) as connection:
+        tables = _tables(connection, plan, run_ids)
+        (rivals,) = fetch(connection, "from study_rivals(?)", run_ids)
     shift = {row["condition"]: row for row in tables["means"] if row["split"] == SHIFT}
-    candidate, control = _strongest(plan.candidates, shift), _strongest(plan.controls, shift)
+    candidate, control = rivals["candidate"], rivals["control"]
+    shortcut = max(SHORTCUTS, key=lambda name: round(shift[name]["accuracy"], 9))
     planned = [(control, candidate), *plan.comparisons]
     differences = {
         (first, second): compare(
@@ -64,24 +66,23 @@ def _judge(
             draws=plan.bootstrap_draws,
             seed=plan.bootstrap_seed,
         )
-        for first, second in dict.fromkeys(
-            [*planned, (_strongest(SHORTCUTS, shift), candidate), *added]
-        )
+        for first, second in dict.fromkeys([*planned, (shortcut, candidate), *added])
     }
-    values = _values(differences[control, candidate], shift[control], shift[candidate])
-    criteria = list(_criteria(plan, values))
-    is_eligible = all(criterion["met"] for criterion in criteria)
+    gain = next(d for d in differences[control, candidate] if (d.split, d.metric) == _JUDGED)
+    with open_views(warehouse, ["study_verdict"]) as connection:
+        criteria = fetch(connection, "from study_verdict(?, ?::double)", run_ids, gain.low)
+    verdicts = {criterion.pop("verdict") for criterion in criteria}
     return {
         "name": plan.name,
         "study_id": frozen["study_id"],
         "frozen_at": frozen["frozen_at"],
-        "verdict": "eligible_for_confirmation" if is_eligible else "stop_before_confirmation",
+        "verdict": verdicts.pop() if verdicts else "eligible_for_confirmation",
         "candidate": candidate,
         "control": control,
         "criteria": criteria,
         "warnings": [
             *frozen["warnings"],
-            *_cautions(shift, candidate),
+            *_cautions(shift, shortcut, candidate),
             *few_clusters(differences[control, candidate]),
         ],
         "comparisons": [
@@ -127,10 +128,9 @@ def _stored_fits(
     return groups, run_ids
 
 
-def _tables(warehouse: Warehouse, plan: Plan, run_ids: Sequence[str]) -> dict[str, list[Row]]:
-    with open_views(warehouse, ["study_fits", "study_checks"]) as connection:
-        connection.execute("create temp table chosen as select unnest(?) as run_id", [run_ids])
-        tables = {name: fetch(connection, query) for name, query in _TABLES.items()}
+def _tables(connection: Connection, plan: Plan, run_ids: Sequence[str]) -> dict[str, list[Row]]:
+    connection.execute("create temp table chosen as select unnest(?) as run_id", [run_ids])
+    tables = {name: fetch(connection, query) for name, query in _TABLES.items()}
     order, parts = [*plan.conditions, *SHORTCUTS], [None, *plan.parts]
     roles = dict.fromkeys(plan.candidates, "candidate") | dict.fromkeys(plan.controls, "control")
     planned = {*plan.conditions, *roles}.union(*plan.comparisons)
@@ -144,47 +144,7 @@ def _tables(warehouse: Warehouse, plan: Plan, run_ids: Sequence[str]) -> dict[st
     return tables
 
 
-def _strongest(names: Sequence[str], shift: Mapping[str, Row]) -> str:
-    """A tie goes to the first listed."""
-    best = max(shift[name]["accuracy"] for name in names)
-    return next(name for name in names if reaches(shift[name]["accuracy"], best))
-
-
-def _values(differences: Sequence[Difference], control: Row, candidate: Row) -> Row:
-    """A value that could not be measured is None, and meets no criterion."""
-    found = {(difference.split, difference.metric): difference for difference in differences}
-    gain, nll = found[SHIFT, "accuracy"], found.get((SHIFT, "nll"))
-
-    def between(column: str, operation: Callable[[Any, Any], float]) -> float | None:
-        ours, theirs = candidate[column], control[column]
-        return None if ours is None or theirs is None else operation(ours, theirs)
-
-    return {
-        "min_shift_accuracy_gain": gain.difference,
-        "min_shift_four_group_gain": between("four_group_accuracy", operator.sub),
-        "max_in_accuracy_loss": -found[IN_DOMAIN, "accuracy"].difference,
-        "max_shift_nll_increase": nll.difference if nll else None,
-        "min_paired_seed_wins": gain.wins,
-        "min_world_bootstrap_lower_bound": gain.low,
-        "max_head_mac_ratio": between("macs", operator.truediv) if control["macs"] else None,
-    }
-
-
-def _criteria(plan: Plan, values: Row) -> Iterator[Row]:
-    """The bootstrap's bound must be passed. Every other limit need only be reached."""
-    for name, limit in plan.continuation.model_dump(exclude_none=True).items():
-        value = values[name]
-        if value is None:
-            is_met = False
-        elif name.endswith("_bound"):
-            is_met = not reaches(limit, value)
-        else:
-            is_met = reaches(value, limit) if name.startswith("min_") else reaches(limit, value)
-        yield {"criterion": name, "limit": limit, "value": value, "met": is_met}
-
-
-def _cautions(shift: Mapping[str, Row], candidate: str) -> Iterator[str]:
-    name = _strongest(SHORTCUTS, shift)
+def _cautions(shift: Mapping[str, Row], name: str, candidate: str) -> Iterator[str]:
     theirs, ours = shift[name]["accuracy"], shift[candidate]["accuracy"]
     if reaches(theirs, ours):
         yield (

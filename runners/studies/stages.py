@@ -11,10 +11,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pts.runners.driver import run_job
 from pts.runners.models.loading import explain_out_of_memory, resolve_device, using_threads
 from pts.runners.observer import Observer
 from pts.runners.studies import evaluation, training
-from pts.runners.studies.fits import KINDS, Fit, Kind, find_fits, label_of, scored_parts
+from pts.runners.studies.fits import KINDS, Fit, find_fits, label_of, scored_parts
 from pts.runners.studies.folder import RECORD, TENSORS, Study, write_sealed
 from pts.runners.studies.models import Model, Texts, prompts_of
 from pts.runners.studies.plan import SHIFT, TRAIN
@@ -69,24 +70,22 @@ class Stages:
             self._observer.note(f"{'Scoring' if fit else 'Fitting'} {label_of(condition, seed)}.")
             with using_threads(self._plan.threads), explain_out_of_memory(_SMALLER):
                 fit = fit or self._fit(condition, seed or 0, device, done)
-                self.score(fit, KINDS, warehouse)
+                answerer = self.answerer(fit)
+                for kind in (k for k in KINDS if not evaluation.is_stored(fit, k, warehouse)):
+                    run_job(evaluation.Scoring(fit, kind, answerer, warehouse))
             self._observer.advance_to(done := done + 1)
 
-    def score(self, fit: Fit, kinds: tuple[Kind, ...], warehouse: Warehouse) -> None:
+    def answerer(self, fit: Fit) -> evaluation.Answerer:
         """The weights are read back, so that the stored answers are those of the stored file."""
         if fit.seed is None:
             fitted = evaluation.fitted_rule(self._study.parts[TRAIN])
-            answerer = evaluation.fixed_rule if fit.condition == FIXED else fitted
-        else:
-            model = self._model(fit.condition, fit.seed, resolve_device(fit.record["device"]))
-            if self._plan.conditions[fit.condition].fine_tuning:
-                model.thaw()
-            file = self._study.fit_folder(fit.condition, fit.seed) / TENSORS
-            model.load_state_dict(safetensors.torch.load_file(file))
-            answerer = evaluation.model_answerer(model, self._texts)
-        for kind in kinds:
-            if not evaluation.is_stored(fit, kind, warehouse):
-                evaluation.store_answers(fit, kind, answerer, warehouse)
+            return evaluation.fixed_rule if fit.condition == FIXED else fitted
+        model = self._model(fit.condition, fit.seed, resolve_device(fit.record["device"]))
+        if self._plan.conditions[fit.condition].fine_tuning:
+            model.thaw()
+        file = self._study.fit_folder(fit.condition, fit.seed) / TENSORS
+        model.load_state_dict(safetensors.torch.load_file(file))
+        return evaluation.model_answerer(model, self._texts)
 
     def _fit(self, condition: str, seed: int, device: torch.device, done: int) -> Fit:
         study, model = self._study, self._model(condition, seed, device)

@@ -12,9 +12,9 @@ with brought as (
     select event_id from memberships where run_id = run_id_of(run)
 ),
 emitted as (
-    select event_id, effect_size from pivotal_tokens
+    select event_id, 'token' as granularity, effect_size from pivotal_tokens
     union all
-    select event_id, effect_size from thought_anchors
+    select event_id, 'sentence', effect_size from thought_anchors
 ),
 latents as (
     select
@@ -33,7 +33,7 @@ scales as (
 passing as (
     select event_id
     from emitted
-    where min_prob_delta is null or reaches(effect_size, min_prob_delta)
+    where _passes(granularity, effect_size, null, min_prob_delta, null)
     union all
     select latents.event_id
     from latents
@@ -43,7 +43,7 @@ passing as (
         when scales.are_mixed then error(
             'these latent events mix cosine and probability readouts; choose one with method := '
         )
-        else reaches(coalesce(latents.readout_score, latents.readout_cosine), min_readout_score)
+        else _passes('latent', null, coalesce(readout_score, readout_cosine), null, min_readout_score)
     end
 )
 select *

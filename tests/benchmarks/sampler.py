@@ -6,10 +6,10 @@ from datetime import datetime
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
+from pts.runners.backend import Prefix, SamplingSettings
+from pts.runners.backends.local.sampler import LocalSampler
 from pts.runners.models.loading import load_model, using_threads
 from pts.runners.models.text import encode_prompt
-from pts.runners.sampling.local import LocalSampler
-from pts.runners.sampling.types import Prefix, SamplingSettings
 from pts.runners.settings import DEFAULT_MODEL
 
 SETTINGS = SamplingSettings(max_new_tokens=64)

@@ -9,7 +9,7 @@ import pytest
 
 import pts
 from pts.reports.queries import rows_of, template
-from pts.runners.sampling.local import LocalSampler
+from pts.runners.backends.local.sampler import LocalSampler
 from tests import toys
 
 MEASURED = "event_type, trace_id, position, prob_before, prob_after, n_before, delta_low"

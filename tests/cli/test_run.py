@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pts
-from pts.runners.sampling.local import LocalSampler
+from pts.runners.backends.local.sampler import LocalSampler
 from tests import toys
 
 TABLES = [

@@ -136,7 +136,7 @@ def test_a_prefix_may_or_may_not_hold_the_prompt(options):
 
 
 def test_a_context_under_another_system_prompt_keeps_it(smollm, monkeypatch):
-    from pts.runners.sampling.local import LocalSampler
+    from pts.runners.backends.local.sampler import LocalSampler
 
     seen, sample = [], LocalSampler.sample
     monkeypatch.setattr(

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import pts
 from pts.ingest import batching, importer
-from pts.ingest.admission import Admission
 from pts.ingest.event_files import arrival
+from pts.ingest.import_batch import ImportBatch
 from pts.ingest.json_file import line_entries
 from pts.ingest.token_columns import plain_tokens
 from pts.store import writer
@@ -126,7 +126,7 @@ def test_strict_stores_nothing_if_any_line_of_any_file_is_bad(cli, monkeypatch):
 def test_an_interrupted_import_resumes_without_duplicates(cli, sql, monkeypatch):
     monkeypatch.setattr(batching, "_BATCH_RECORDS", 2)
     write_jsonl("e.jsonl", [legacy_token(str(n)) for n in range(5)])
-    commit = Admission.commit
+    commit = ImportBatch.commit
 
     def interrupted(*arguments, first_index):
         if first_index:
@@ -134,7 +134,7 @@ def test_an_interrupted_import_resumes_without_duplicates(cli, sql, monkeypatch)
         commit(*arguments, first_index=first_index)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Admission, "commit", interrupted)
+        patch.setattr(ImportBatch, "commit", interrupted)
         assert cli("import", "e.jsonl").code == 130
     assert sql("select distinct run_status from events") == [{"run_status": "failed"}]
     assert "3 added, 2 already present" in cli("import", "e.jsonl").out
@@ -172,7 +172,7 @@ ODD_VALUES = [
 def test_the_column_shortcut_gives_the_usual_rows_or_none(records, change, absent):
     records[0] = {key: value for key, value in (records[0] | change).items() if key != absent}
     lines = jsonl(records).splitlines(keepends=True)
-    usual = Admission.of("r", (arrival("f", entry) for entry in line_entries(enumerate(lines))))
+    usual = ImportBatch.of("r", (arrival("f", entry) for entry in line_entries(enumerate(lines))))
     rows = plain_tokens(lines, "r")
     if rows is not None:
         assert (rows.to_pylist(), {}) == (usual.tables["pivotal_token"].to_pylist(), usual.problems)

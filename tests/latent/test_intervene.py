@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import pts
+from pts.runners.backend import Prefix, SamplingSettings
+from pts.runners.backends.local.sampler import LocalSampler
 from pts.runners.models.anatomy import Anatomy
-from pts.runners.sampling.local import LocalSampler
-from pts.runners.sampling.types import Prefix, SamplingSettings
 from pts.runners.search.estimates import Effect, Estimate
 from pts.schema.records import Intervention
 from pts.store.catalog import fetch, open_views

@@ -18,8 +18,8 @@ from pts.runners.lens.readout import Lens
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import load_model
 from pts.runners.observer import Observer
-from pts.runners.pools.pool import LocalPool
 from pts.runners.settings import FitSettings, LensSettings
+from pts.runners.workers.pool import LocalPool
 from tests import toys
 
 RNG = random.Random(0)

@@ -10,7 +10,7 @@ from pts.reports import markdown_report
 from pts.reports.colours import colour_at
 from pts.reports.contents import open_contents
 from pts.runners.search.estimates import Effect, Estimate
-from pts.runners.search.resampling import Batches
+from pts.runners.search.fixed_batches import Batches
 from pts.schema.records import Decision, SuccessCurve
 from pts.store.warehouse import Warehouse
 from tests.reports.browser import chromium, opened, settled

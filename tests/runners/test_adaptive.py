@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pts.runners.sampling.types import Prefix
+from pts.runners.backend import Prefix
 from pts.runners.search.confirmation import Confirmation, next_share
 from pts.runners.search.curve import CurveModel
 from pts.runners.search.effects import search_effects

@@ -17,13 +17,13 @@ from transformers import (
 )
 
 import pts
+from pts.runners.backend import Prefix, SamplingSettings
+from pts.runners.backends.local import shared_prefix
+from pts.runners.backends.local.background import BackgroundSampler
+from pts.runners.backends.local.distribution import candidates
+from pts.runners.backends.local.plain import UncachedDecoder
+from pts.runners.backends.local.sampler import LocalSampler
 from pts.runners.models.text import encode_prompt
-from pts.runners.sampling import shared_prefix
-from pts.runners.sampling.background import BackgroundSampler
-from pts.runners.sampling.distribution import candidates
-from pts.runners.sampling.local import LocalSampler
-from pts.runners.sampling.plain import UncachedDecoder
-from pts.runners.sampling.types import Prefix, SamplingSettings
 from tests import toys
 
 PROMPT = (5, 9, 33, 2, 17, 40, 8)

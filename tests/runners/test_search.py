@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pts
+from pts.runners.backend import Prefix
 from pts.runners.models.text import decode_with_offsets
-from pts.runners.sampling.types import Prefix
 from pts.runners.search.bisection import find_pivots
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.search.sentences import sentence_spans

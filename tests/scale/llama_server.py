@@ -18,9 +18,9 @@ import torch
 
 import pts
 from pts.cli import main
+from pts.runners.backend import SamplingSettings
+from pts.runners.backends.local.distribution import next_tokens
 from pts.runners.models.loading import load_model
-from pts.runners.sampling.distribution import next_tokens
-from pts.runners.sampling.types import SamplingSettings
 from pts.runners.settings import DEFAULT_MODEL
 
 

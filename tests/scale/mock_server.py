@@ -10,8 +10,8 @@ from contextlib import suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from pts.runners.sampling.distribution import next_tokens
-from pts.runners.sampling.types import SamplingSettings
+from pts.runners.backend import SamplingSettings
+from pts.runners.backends.local.distribution import next_tokens
 
 FAULTS = ("429", "500", "stall", "no_choice", "abort", "cut_length", "lost_ids", "cut_json")
 

@@ -121,7 +121,7 @@ def test_ray_data_reads_the_warehouse():
     store("warehouse", "r1", [token("a", 0.0, 0.5)])
     store("warehouse", "r2", [token("b", 0.5, 0.25)])
     program = """
-from pts.runners.pools.cluster import connected
+from pts.runners.workers.cluster import connected
 with connected(2, "cpu"):
     import ray
     rows = ray.data.read_parquet("warehouse/events/pivotal_token").take_all()

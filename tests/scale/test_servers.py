@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from pts.runners.backend import Prefix
+from pts.runners.backends.openai import client
+from pts.runners.backends.openai.replies import LLAMA_CPP
+from pts.runners.backends.openai.sampler import Server, ServerSampler
 from pts.runners.observer import Observer
-from pts.runners.sampling.types import Prefix
-from pts.runners.servers import client
-from pts.runners.servers.replies import LLAMA_CPP
-from pts.runners.servers.sampler import Server, ServerSampler
 from pts.runners.settings import RunSettings
 from pts.store.comparison import compare_run
 from pts.store.warehouse import Warehouse

@@ -5,7 +5,7 @@ import pytest
 import safetensors.torch
 
 from pts.replay import changes
-from pts.runners.sampling import local
+from pts.runners.backends.local import local
 from pts.schema.tables import TABLES
 from pts.store.warehouse import Warehouse
 from tests import every_kind

@@ -1,0 +1,1 @@
+"""What samples: one module for each value of `--backend`."""

@@ -1,0 +1,60 @@
+"""`--backend local`: a model in this process."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pts.runners.backend import Ability, Backend, Completion, Preview, Request, Run
+from pts.runners.backends.local.background import in_the_background
+from pts.runners.backends.local.sampler import LocalSampler, automatic_batch_size
+from pts.runners.models.anatomy import Anatomy
+from pts.runners.models.loading import LanguageModel, current_threads, local_model
+from pts.runners.observer import Observer
+from pts.runners.settings import BackendSettings, SamplingSettings
+
+
+class Local(Backend):
+    abilities: ClassVar[frozenset[Ability]] = frozenset({"hidden states", "edits of activations"})
+    model: LanguageModel
+
+    def __init__(
+        self, settings: BackendSettings, observer: Observer, loaded: LanguageModel | None = None
+    ) -> None:
+        """A caller's `loaded` model may serve its grader too, so the two never overlap."""
+        super().__init__(settings, observer)
+        self._may_overlap = loaded is None
+        self.model = loaded or local_model(settings)
+
+    @cached_property
+    def sampler(self) -> LocalSampler:
+        sampler = LocalSampler(self.model, on_tokens=self.observer.count_tokens)
+        if sampler.decoder.name == "no_cache":
+            self.observer.note("The model's cache does not reproduce its logits, so this is slow.")
+        return sampler
+
+    @cached_property
+    def _anatomy(self) -> Anatomy:
+        return Anatomy(self.model)
+
+    def identity(self, runs: Sequence[Run]) -> dict[str, Any]:
+        return self.model.identity
+
+    def runtime(self, sampling: SamplingSettings) -> dict[str, Any]:
+        return self.model.runtime() | {"sampler_path": self.sampler.decoder.name}
+
+    def usual_batch_size(self, sampling: SamplingSettings, longest_prompt: int) -> int:
+        return automatic_batch_size(self.model, sampling, longest_prompt + sampling.max_new_tokens)
+
+    def sample(self, requests: Sequence[Request], preview: Preview) -> Sequence[Completion]:
+        edit, sampler = requests[0].edit, self.sampler
+        adding = edit and self._anatomy.adding(
+            edit.vector, layer=edit.layer, position=edit.position
+        )
+        with adding or nullcontext(), sampler.own_prefills() if edit else nullcontext():
+            # With torch on several CPU threads, sampling from a second thread takes a third longer.
+            # Only a grader of the user's own, which may wait on something, can make up for that.
+            is_parallel = self.model.device.type == "cpu" and current_threads() > 1
+            if self._may_overlap and (self.has_slow_previews or not is_parallel):
+                return in_the_background(sampler, requests, self.batch_size, preview)
+            return sampler.sample(requests, batch_size=self.batch_size)

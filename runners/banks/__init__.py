@@ -1,1 +1,0 @@
-"""Banks of graded samples over a grid of conditions, and the benchmark of a checkpoint."""

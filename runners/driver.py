@@ -1,0 +1,143 @@
+"""The life of every run: its id, manifest, status, resume and progress, here or on Ray."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from pts.errors import PtsError
+from pts.runners.backend import Run
+from pts.runners.job import Job, Task
+from pts.runners.observer import Observer
+from pts.runners.scheduling import Output
+from pts.runners.workers.interface import InOrder, Workers
+from pts.runners.workers.opening import open_workers
+from pts.schema.batches import RecordBatch
+from pts.schema.records import Manifest
+from pts.store.provenance import provenance
+from pts.store.run_writer import RunWriter
+from pts.store.runs import earlier_attempt, list_runs, units_done
+from pts.store.writer import Writer
+
+AnyJob = Job[Any, Any]
+
+
+class _Result(NamedTuple):
+    output: Output
+    """Without its records."""
+    tables: dict[str, pa.Table]
+
+
+def run_job(job: AnyJob) -> str:
+    """Run the job, or resume it, or find it complete. Return the run's id."""
+    warehouse, observer = job.warehouse, job.observer
+    with open_workers(job.settings, partial(_loaded, job), observer) as workers:
+        try:
+            runs = list_runs(warehouse)
+            manifest = workers.call(lambda own: manifest_of(own, runs))
+            manifest = replace(manifest, command=provenance()["command"])
+            run_id, earlier = manifest.run_id, earlier_attempt(warehouse, manifest.run_id)
+            if earlier.get("status") == "complete" and not job.repeats:
+                observer.note(f"Run {run_id[:12]} is already complete, so there is nothing to add.")
+                return run_id
+            manifest = job.resumed(manifest, earlier) if earlier else manifest
+            job.begin(manifest, earlier.get("started_at") or datetime.now(UTC))
+            observer.note(_announcement(manifest, is_begun=bool(earlier)))
+            with RunWriter(Writer(warehouse), manifest) as run:
+                _fill(job, run, workers)
+            return run_id
+        finally:
+            job.close()
+
+
+def manifest_of(job: AnyJob, runs: Sequence[Run]) -> Manifest:
+    """Describe a loaded job. `runs` are those that its backend may know its model from."""
+    described, settings = job.describe(runs), job.settings
+    identity = settings.affecting_results() | described.identity
+    identity[f"{job.kind}_version"] = job.version
+    fields: dict[str, Any] = {
+        "seed": getattr(settings, "seed", None),
+        "kind": job.kind,
+    } | described.fields
+    return Manifest(
+        run_id=job.run_id(identity, fields),
+        settings=settings.model_dump(mode="json") | identity | described.notes,
+        **fields | provenance(),
+    )
+
+
+def _fill(job: AnyJob, run: RunWriter, workers: Workers[AnyJob]) -> None:
+    """Units end in any order and are stored in theirs, so those stored are always the first."""
+    done = 0 if job.repeats else units_done(job.warehouse, run.run_id)
+    job.observer.start(len(job.units), done=done, unit=job.unit_name)
+    perform = partial(_perform, run.manifest, job.today, is_checked=workers.are_remote)
+    ended, first = InOrder[_Result](done), 0
+
+    def tasks_of(numbered: Iterable[tuple[int, Any]]) -> Iterable[Task[Any]]:
+        tasks = (job.task(n, unit) for n, unit in numbered if not ended.has(n))
+        if workers.are_remote:
+            run.flush()  # a lost worker's successor goes on from its rollouts
+        return list(tasks) if workers.are_remote else tasks
+
+    for units in job.stages(run):
+        left = list(enumerate(units, first))[max(0, done - first) :]
+        first += len(units)
+        size = job.at_once() if workers.are_remote else first + 1
+        groups = [list(group) for _, group in groupby(left, key=lambda unit: unit[0] // size)]
+        chunks: list[Callable[[], Any]] = [partial(tasks_of, group) for group in groups]
+        for result in workers.stream(perform, chunks):
+            output = result.output
+            for ready in ended.add(output.units[0], result) if output.is_final else [result]:
+                run.add_tables(ready.tables, units=ready.output.units)
+            if output.commits:
+                run.flush()
+            job.observer.advance_to(ended.count + output.under_way)
+        run.flush()
+
+
+def _loaded(job: AnyJob, observer: Observer) -> AnyJob:
+    job.observer = observer
+    job.load()
+    return job
+
+
+def _perform(
+    run: Manifest, today: datetime, job: AnyJob, tasks: Iterable[Task[Any]], *, is_checked: bool
+) -> Iterator[_Result]:
+    if (
+        is_checked
+        and not hasattr(job, "run")
+        and manifest_of(job, [vars(run)]).run_id != run.run_id
+    ):
+        raise PtsError("the workers differ in their model, device or dtype; make them alike")
+    job.begin(run, today)
+    with threads_of(run.threads):
+        for output in job.perform(tasks):
+            batch = RecordBatch(run.run_id)
+            batch.add(*output.records)
+            yield _Result(output._replace(records=()), batch.tables())
+
+
+def threads_of(count: int | None) -> AbstractContextManager[None]:
+    """A run that does not use torch has no threads, and never imports it."""
+    if count is None:
+        return nullcontext()
+    from pts.runners.models.loading import using_threads
+
+    return using_threads(count)
+
+
+def _announcement(run: Manifest, *, is_begun: bool) -> str:
+    place = f"{run.device} in {run.dtype}" if run.device and run.dtype else run.hardware
+    parts = [
+        run.model_id and place and f"{run.model_id} on {place}",
+        "prompt_format" in run.settings and f"{run.settings['prompt_format']} prompts",
+        run.batch_size and f"batches of {run.batch_size}",
+    ]
+    about = ", ".join(str(part) for part in parts if part) or run.kind
+    return f"{'Resuming' if is_begun else 'Starting'} run {run.run_id[:12]}: {about}."

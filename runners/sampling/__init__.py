@@ -1,1 +1,0 @@
-"""Drawing rollouts from a model."""

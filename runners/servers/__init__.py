@@ -1,1 +1,0 @@
-"""Sampling from an inference server, through its OpenAI-compatible completions."""
