@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from pts.ingest.questions import Question
 from pts.runners.backend import Completion, Edit, Model, Prefix, Request, TokenIds
+from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.models.text import decode_after, response_text, thinking_opened_by
 from pts.runners.settings import SamplingSettings
@@ -206,6 +207,7 @@ class _Answers:
             token_probs=arrays[1],
             text=decode_after(rollouts.model.tokenizer, context[-4:].tolist(), arrays[0].tolist()),
             answer=draw.answer,
+            canonical_answer=canonical_answer(draw.answer),
             success=draw.success,
             finish_reason=completion.finish_reason,
         )

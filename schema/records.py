@@ -88,6 +88,7 @@ class Rollout:
     text: str | None = None
     """That of `token_ids`, so that reading a rollout takes no tokenizer."""
     answer: str | None
+    canonical_answer: str | None = None
     success: bool | None
     finish_reason: FinishReason
 

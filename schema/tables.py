@@ -133,7 +133,7 @@ _SIDE_TABLES = (
             run_id varchar, question_index integer, prefix_id varchar, purpose varchar,
             sample_index integer, seed ubigint, prompt_length integer, prefix_token_ids integer[],
             token_ids integer[], token_probs float[], text varchar, answer varchar,
-            success boolean, finish_reason varchar
+            success boolean, finish_reason varchar, canonical_answer varchar
         """),
         ("question_index", "prefix_id", "purpose", "sample_index"),
         ("token_ids", "success"),

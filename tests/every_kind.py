@@ -27,6 +27,7 @@ COMMANDS = {
     "latent": [*SEARCH, "--granularity", "latent", "--probe-stride", 3],
     "bisect": [*SEARCH, "--search", "bisect"],
     "all": [*SEARCH, "--granularity", "all", "--seed", 1],
+    "pairs": ["export", "--format", "dpo", "--max-pairs", 1, "--output-path", "pairs.jsonl"],
     "regrade": ["regrade", "--oracle", "checks.py:ends_on_it"],
     "import": ["import", "legacy.jsonl", "again.jsonl"],
     "audit": ["audit", "--model", "markov", "--temperature", 1],

@@ -2,10 +2,14 @@
 
 import random
 from dataclasses import dataclass
+from types import SimpleNamespace
 
-from pts.runners.backend import Completion
+from pts.runners.backend import Backend, Completion
 from pts.runners.grading.types import Verdict
-from pts.runners.rollouts import RolloutBank
+from pts.runners.observer import Observer
+from pts.runners.rollouts import Rollouts
+from pts.runners.scheduling import schedule
+from pts.runners.settings import BackendSettings, SamplingSettings
 from pts.schema.records import Trace
 
 PROMPT, RIGHT, WRONG = (5, 6), -1, -2
@@ -18,9 +22,9 @@ class ScriptedSampler:
     def __init__(self, curve):
         self.curve, self.seen = curve, []
 
-    def sample(self, prompt, requests, **_):
-        self.seen += [prompt + prefix.generated_ids for prefix, _ in requests]
-        wins = [random.Random(seed).random() < self.curve(p.length) for p, seed in requests]
+    def sample(self, requests, preview):
+        self.seen += [request.context for request in requests]
+        wins = [random.Random(r.seed).random() < self.curve(r.prefix.length) for r in requests]
         return [Completion((RIGHT if win else WRONG,), (0.5,), "stop") for win in wins]
 
 
@@ -41,8 +45,8 @@ class World:
         outcome = bool(self.curve[-1]) if self.is_finished else None
         return trace_of(range(len(self.probs)), self.probs, success=outcome)
 
-    def sample(self, prompt, requests, **_):
-        return [self._rollout(prefix.length, random.Random(seed)) for prefix, seed in requests]
+    def sample(self, requests, preview):
+        return [self._rollout(r.prefix.length, random.Random(r.seed)) for r in requests]
 
     def _rollout(self, start, rng):
         at, curve = start, self.curve
@@ -55,12 +59,23 @@ class World:
         return Completion(ids, (0.5,) * len(ids), "stop")
 
 
-def bank_of(sampler, batch_size=64, seed=5):
+def rollouts_of(seed=5, max_new_tokens=10**5, stop_ids=()):
     def grade(generated, finish_reason):
         return Verdict(generated[-1] == RIGHT, None)
 
-    options = {"run_id": "r", "question_index": 0, "seed": seed, "batch_size": batch_size}
-    return RolloutBank(sampler, PROMPT, grade, text_after=lambda *ids: "", **options)
+    mute = SimpleNamespace(decode=lambda *_, **__: "")
+    model = SimpleNamespace(tokenizer=mute, stop_ids=frozenset(stop_ids))
+    sampling = SamplingSettings(max_new_tokens=max_new_tokens)
+    options = {"run_id": "r", "number": 0, "seed": seed}
+    return Rollouts(model=model, prompt=PROMPT, sampling=sampling, grade=grade, **options)
+
+
+def finished(steps, sampler=None, batch_size=64):
+    """Return what the steps return, once `sampler` has answered all that they ask."""
+    backend = Backend(BackendSettings(), Observer())
+    backend.sample, backend.batch_size = sampler and sampler.sample, batch_size
+    *_, last = schedule([(0, steps)], backend, at_once=1, expected_rollouts=1)
+    return last.records
 
 
 def trace_of(ids, probs=None, text="", offsets=(), success=None):

@@ -43,6 +43,11 @@ _SMALL = {
     "eos_token_id": 1,
 }
 _GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+_HYBRID = {
+    "layer_types": ["linear_attention", "full_attention"] * 2,
+    **{f"linear_{part}_head_dim": 8 for part in ("key", "value")},
+    **{f"linear_num_{part}_heads": 2 for part in ("key", "value")},
+}
 ARCHITECTURES = {
     "gpt2": {},
     "llama": _GROUPED,
@@ -57,6 +62,8 @@ ARCHITECTURES = {
     "gpt_neo": {"attention_types": [[["global", "local"], 2]], "window_size": 5, "num_layers": 4},
     "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"] * 2},
     "mamba": {},
+    "qwen3_5_text": _GROUPED | _HYBRID,
+    "qwen3_next": _GROUPED | _HYBRID | {"mlp_only_layers": [0, 1, 2, 3]},
 }
 
 

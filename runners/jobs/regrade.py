@@ -8,6 +8,7 @@ from typing import Any, Self
 from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.backend import Run
+from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.types import Grader, UnsuitableQuestionError, Verdict
 from pts.runners.job import Description, Job, Task
@@ -128,7 +129,12 @@ class Regrade(Job[RegradeSettings, tuple[QuestionRecord, Question, Grader | None
     ) -> Iterator[Record | CausalReasoningEvent]:
         manifest, tokenizer = self.run, self._tokenizer
         rollouts = [
-            replace(rollout, run_id=manifest.run_id, **verdict._asdict())
+            replace(
+                rollout,
+                run_id=manifest.run_id,
+                canonical_answer=canonical_answer(verdict.answer),
+                **verdict._asdict(),
+            )
             for rollout, verdict in zip(
                 stored.rollouts, self._verdicts(stored.rollouts, question, grader), strict=True
             )

@@ -72,6 +72,8 @@ def _judge(
     with open_views(warehouse, ["study_verdict"]) as connection:
         criteria = fetch(connection, "from study_verdict(?, ?::double)", run_ids, gain.low)
     verdicts = {criterion.pop("verdict") for criterion in criteria}
+    for count in (c for c in criteria if c["criterion"].endswith("_wins")):
+        count |= {"limit": int(count["limit"]), "value": int(count["value"])}
     return {
         "name": plan.name,
         "study_id": frozen["study_id"],

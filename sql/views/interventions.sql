@@ -61,7 +61,8 @@ select
             then 'specific'
         else 'unspecific'
     end as verdict,
-    rates.p_value
+    rates.p_value,
+    rates.question_index
 from rates
 left join stored.latent_metatoken as latents on latents.event_id = rates.event_id
 left join runs on runs.run_id = rates.run_id;

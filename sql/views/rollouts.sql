@@ -1,6 +1,7 @@
 -- One row per sampled continuation of a prefix. prefix_token_ids includes the prompt, and
 -- token_ids and text follow it. finish_reason is 'length' where the token budget cut it short.
--- purpose is 'estimate' for a fixed batch that no decision read, and otherwise 'search'.
+-- In a search, purpose is 'estimate' for a fixed batch that no decision read, and otherwise
+-- 'search'. In other runs it names the stage or the condition.
 create or replace view rollouts as
 select
     rollout.run_id,
@@ -18,6 +19,7 @@ select
     rollout.text,
     rollout.answer,
     rollout.success,
-    rollout.finish_reason
+    rollout.finish_reason,
+    rollout.canonical_answer
 from stored.rollouts as rollout
 left join runs on runs.run_id = rollout.run_id;

@@ -18,8 +18,8 @@ answered as (
         sides.is_before and _means_other(sides.cosines[rollout.sample_index + 1]) as is_different,
         rollout.success,
         case when not rollout.success then
-            regexp_replace(lower(rollout.answer), '[\s$]|,(\d{3})|\.$', '\1', 'g')
-        end as spelling
+            coalesce(rollout.canonical_answer, rollout.answer)
+        end as wrong_answer
     from sides
     inner join stored.traces as traces on traces.trace_id = sides.trace_id
     inner join stored.rollouts as rollout
@@ -42,12 +42,7 @@ by_answer as (
         count(*) filter (not is_before) as n_after,
         count(*) filter (is_different) as n_different
     from answered
-    group by
-        run_id,
-        trace_id,
-        sentence_index,
-        success,
-        coalesce(try_cast(spelling as double)::varchar, spelling)
+    group by run_id, trace_id, sentence_index, success, wrong_answer
 ),
 by_sentence as (
     select

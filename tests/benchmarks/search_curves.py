@@ -20,8 +20,8 @@ def score(make_world, settings):
     tally = Counter()
     for seed in range(FIRST_SEED, FIRST_SEED + TRACES[make_world]):
         world = make_world(random.Random(seed))
-        trace, bank, moves = world.trace, simulation.bank_of(world, seed=seed), world.moves
-        effects = search_effects([trace], bank, settings, None)
+        trace, rollouts, moves = world.trace, simulation.rollouts_of(seed), world.moves
+        effects = simulation.finished(search_effects([trace], rollouts, settings, None), world)
         (outcome,) = effects.outcomes
         for found in (candidate for candidate in outcome.candidates if candidate.is_finding):
             effect, move = effects.batches.effect(trace, found.start, found.end), moves[found.start]
@@ -30,7 +30,7 @@ def score(make_world, settings):
             tally.update(reported=1, true=is_true, covered=low <= move <= high)
             tally["excess"] += found.sign * (effect.delta - move)
         tally["planted"] += sum(abs(move) >= 0.2 for move in moves)
-        tally["rollouts"] += sum(rollout.purpose == "search" for rollout in bank.drawn)
+        tally["rollouts"] += sum(rollout.purpose == "search" for rollout in rollouts.drawn)
         tally["unresolved"] += outcome.status == "unresolved"
     return tally
 

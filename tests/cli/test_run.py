@@ -138,12 +138,12 @@ def test_an_interrupted_run_resumes_to_the_uninterrupted_result(cli, sql, monkey
     flags += ["--max-generations", 2, "--min-prob", 0, "--max-prob", 1]
     sample, batches, stops = LocalSampler.sample, [], []
 
-    def counting(self, prompt, requests, **options):
+    def counting(self, requests, **options):
         if len(batches) in stops:
             stops.remove(len(batches))
             raise KeyboardInterrupt
-        batches.append(requests)
-        return sample(self, prompt, requests, **options)
+        batches.append([(request.context, request.seed) for request in requests])
+        return sample(self, requests, **options)
 
     monkeypatch.setattr(LocalSampler, "sample", counting)
     assert cli(*flags, "--batch-size", 16, "--warehouse", "whole").code == 0
@@ -164,10 +164,10 @@ def test_a_killed_process_keeps_its_rollouts_and_resumes(how, cli, sql, markov_f
     program = f"""
 import os, sys
 from pts.cli import main
-from pts.runners.search.engine import Engine
+from pts.runners.jobs import search
 from pts.store import run_writer
 run_writer.COMMIT_SECONDS = {0 if how == signal.SIGKILL else 1000}
-Engine.search = lambda *_, **__: os.kill(os.getpid(), {int(how)})
+search.search_effects = lambda *_, **__: os.kill(os.getpid(), {int(how)})
 main(sys.argv[1:])
 """
     done = subprocess.run(
@@ -176,7 +176,7 @@ main(sys.argv[1:])
     assert done.returncode == (-9 if how == signal.SIGKILL else 130), done.stderr
     status = "running" if how == signal.SIGKILL else "failed"
     assert sql("select run_status, count(*) as n from rollouts group by all") == [
-        {"run_status": status, "n": 50}
+        {"run_status": status, "n": 3 * 50}
     ]
     cli("run", *markov_flags)
     cli("run", *markov_flags, "--warehouse", "whole")

@@ -147,9 +147,9 @@ def test_a_context_under_another_system_prompt_keeps_it(smollm, monkeypatch):
     loaded = {"model": smollm.module, "tokenizer": smollm.tokenizer, "max_new_tokens": 8}
     searcher = pts.TokenPTSSearcher(oracle=pts.DummyOracle(), **loaded)
     searcher.estimate_success_probability("2+2?", prompt + "2+2? It", num_samples=1)
-    ((ids, ((prefix, _),)),) = seen
-    assert smollm.tokenizer.decode(ids) == prompt
-    assert smollm.tokenizer.decode(prefix.generated_ids) == "2+2? It"
+    (((request,),),) = seen
+    assert smollm.tokenizer.decode(request.prompt) == prompt
+    assert smollm.tokenizer.decode(request.prefix.generated_ids) == "2+2? It"
 
 
 def test_a_given_trace_is_searched_and_probed(options):

@@ -6,7 +6,6 @@ import torch
 
 import pts
 from pts.exports import files
-from pts.runners.search.scenes import Scene
 from tests import toys
 from tests.samples import latent, legacy_anchor, legacy_token, read_jsonl, write_jsonl
 
@@ -35,10 +34,12 @@ def searched(cli, markov_flags):
 
 
 @pytest.fixture
-def streams(monkeypatch):
-    calls, draw = [], Scene.draw
-    monkeypatch.setattr(Scene, "draw", lambda *a, **k: calls.append(k["stream"]) or draw(*a, **k))
-    return calls
+def batches(sql):
+    """Return the purposes of the DPO exports' stored rollouts, with how many each has."""
+    query = """
+        select purpose, count(*) as n from rollouts semi join pairs using (run_id, question_index)
+        group by all"""
+    return lambda: {row["purpose"]: row["n"] for row in sql(query)}
 
 
 def markov_pivot(label, after, **fields):
@@ -141,11 +142,9 @@ def test_an_empty_export_says_why_and_writes_nothing(cli, flags, cause):
     assert not Path("o.jsonl").exists()
 
 
-def test_stored_rollouts_choose_a_partner_and_fresh_ones_confirm_it(searched, export, streams):
+def test_stored_rollouts_choose_a_partner_and_fresh_ones_confirm_it(searched, export, batches):
     pairs = export("dpo", "--num-samples", 100)
-    assert [stream.split()[0] for stream in streams] == (["confirm"] * 2 + ["size"] * 2) * len(
-        pairs
-    )
+    assert batches() == dict.fromkeys(["confirm", "size"], 2 * 100 * len(pairs))
     assert all(pair["metadata"]["counterpart_verified"] for pair in pairs)
     assert pairs[0]["metadata"]["grader_version"] == export("pivotal_tokens")[0]["grader_version"]
     assert_true_to_the_chain(pairs)
@@ -156,7 +155,7 @@ def test_stored_rollouts_choose_a_partner_and_fresh_ones_confirm_it(searched, ex
     assert sorted(signs) == [False, False, True, True]
 
 
-def test_a_partner_is_sampled_where_stored_rollouts_are_too_few(cli, markov_flags, export, streams):
+def test_a_partner_is_sampled_where_stored_rollouts_are_too_few(cli, markov_flags, export, batches):
     cli(
         "run",
         *markov_flags,
@@ -172,7 +171,7 @@ def test_a_partner_is_sampled_where_stored_rollouts_are_too_few(cli, markov_flag
         1,
     )
     pairs = export("dpo", "--num-samples", 200)
-    assert pairs and any(stream.startswith("choose") for stream in streams)
+    assert pairs and batches().keys() >= {"token", "choose", "confirm", "size"}
     assert_true_to_the_chain(pairs)
 
 

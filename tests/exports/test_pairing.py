@@ -8,21 +8,30 @@ import pytest
 
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.search.pairs import NoPartnerError, Pairing
+from tests.simulation import finished
+
+
+def measuring(successes):
+    def measure(tokens, stage):
+        yield from ()
+        return [Estimate(int(successes(token, stage)), 50) for token in tokens]
+
+    return measure
 
 
 def pairs_of(rates, *, trials=1000, pivot_helps=True):
     """Token 0 is the pivot. Return each confirmed partner, with the reported gap."""
     rng, found = np.random.default_rng(0), []
     pairing = Pairing(
-        measure=lambda token, stage: Estimate(int(rng.binomial(50, rates[token])), 50),
+        measure=measuring(lambda token, stage: rng.binomial(50, rates[token])),
         pivot_id=0,
         pivot_helps=pivot_helps,
         min_gap=0.1,
     )
     for _ in range(trials):
         try:
-            partner = pairing.choose(range(1, len(rates)))
-            other, own = pairing.confirmed_rates(partner)
+            partner = finished(pairing.choose(range(1, len(rates))))
+            other, own = finished(pairing.confirmed_rates(partner))
             found.append((partner, abs(own - other)))
         except NoPartnerError:
             continue
@@ -38,14 +47,14 @@ def test_the_confirmation_holds_its_rate_whatever_chose_the_partner():
     """Here the choosing always sees a gap that is not there."""
     rng, confirmed = np.random.default_rng(0), 0
 
+    @measuring
     def measure(token, stage):
-        is_fresh = stage.startswith("confirm")
-        return Estimate(int(rng.binomial(50, 0.5)) if is_fresh else 50 * (token == 0), 50)
+        return rng.binomial(50, 0.5) if stage.startswith("confirm") else 50 * (token == 0)
 
     pairing = Pairing(measure=measure, pivot_id=0, pivot_helps=True, min_gap=0)
     for _ in range(2000):
         with suppress(NoPartnerError):
-            confirmed += bool(pairing.confirmed_rates(pairing.choose([1])))
+            confirmed += bool(finished(pairing.confirmed_rates(finished(pairing.choose([1])))))
     assert 0.02 < confirmed / 2000 <= 0.05
 
 

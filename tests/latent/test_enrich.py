@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pts
-from pts.runners.lens import enrichment
+from pts.runners.jobs import enrich as enrichment
 from pts.runners.models.anatomy import Anatomy
 from tests import toys
 from tests.samples import write_jsonl

@@ -19,7 +19,7 @@ from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import load_model
 from pts.runners.observer import Observer
 from pts.runners.settings import FitSettings, LensSettings
-from pts.runners.workers.pool import LocalPool
+from pts.runners.workers.interface import Workers
 from tests import toys
 
 RNG = random.Random(0)
@@ -119,7 +119,7 @@ def test_a_model_in_train_mode_is_refused():
     model = toys.new_random_model("gpt2")
     model.module.train()
     with pytest.raises(pts.PtsError, match="train mode"):
-        pool = LocalPool(model, Observer())
+        pool = Workers(model)
         fitting.fit_sequences(pool, TEXTS, FitSettings(), Path("lens"), Observer(), source="")
 
 

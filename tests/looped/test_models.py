@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import pts
 from pts.ingest.pointer import SYMBOLS, non_repeating_pointer
-from pts.runners.looped import sweep
+from pts.runners.jobs import sweep
 from pts.runners.looped.language_models import Huginn, Ouro, SplitModel
 from pts.runners.looped.loading import load_looped
 from pts.runners.looped.settings import LoopModelChoice

@@ -14,14 +14,14 @@ from pts.runners.search.reporting import success_curve
 from pts.runners.search.tree import Step, branches
 from pts.runners.settings import RunSettings
 from tests import simulation
-from tests.simulation import NEVER, World, bank_of
+from tests.simulation import NEVER, World, finished, rollouts_of
 
 
 def search(world, seed=0, **options):
-    bank = bank_of(world, seed=seed)
-    effects = search_effects([world.trace], bank, RunSettings(**options), None)
+    rollouts = rollouts_of(seed)
+    effects = finished(search_effects([world.trace], rollouts, RunSettings(**options), None), world)
     (outcome,) = effects.outcomes
-    return outcome, bank, effects.batches
+    return outcome, rollouts, effects.batches
 
 
 def found(outcome):
@@ -44,8 +44,8 @@ def test_a_ramp_and_a_flat_curve_hold_no_pivot():
 
 
 def test_tokens_that_the_bound_rules_out_cost_nothing():
-    outcome, bank, _ = search(World([0.81, 1, 1], [0.81, 1], is_finished=True))
-    assert (found(outcome), outcome.status, bank.drawn) == ([], "resolved", [])
+    outcome, rollouts, _ = search(World([0.81, 1, 1], [0.81, 1], is_finished=True))
+    assert (found(outcome), outcome.status, rollouts.drawn) == ([], "resolved", [])
 
 
 def test_a_trace_with_no_choice_is_resolved():
@@ -56,15 +56,15 @@ def test_a_trace_with_no_choice_is_resolved():
 
 def test_the_size_comes_from_a_batch_that_decides_nothing():
     world = World([0.2] * 6 + [0.8] * 5, [NEVER] * 10)
-    (small, bank, batches), (large, _, _) = (
+    (small, rollouts, batches), (large, _, _) = (
         search(world, num_samples=count, max_rollouts=2000) for count in (7, 90)
     )
     assert small.candidates == large.candidates
-    assert [r.purpose for r in bank.drawn] == ["search"] * small.rollouts + ["estimate"] * 14
-    assert len({rollout.seed for rollout in bank.drawn}) == len(bank.drawn)
+    assert [r.purpose for r in rollouts.drawn] == ["search"] * small.rollouts + ["estimate"] * 14
+    assert len({rollout.seed for rollout in rollouts.drawn}) == len(rollouts.drawn)
     effect = batches.effect(world.trace, 5, 6)
     assert effect.before.successes + effect.after.successes == sum(
-        r.success for r in bank.drawn[-14:]
+        r.success for r in rollouts.drawn[-14:]
     )
 
 
@@ -72,18 +72,20 @@ def test_the_size_comes_from_a_batch_that_decides_nothing():
 @given(st.integers(0, 99), st.integers(21, 400))
 def test_the_budget_caps_everything_and_a_missed_jump_is_not_called_resolved(seed, budget):
     world = World([0.05] * 11 + [0.95] * 10 + [0.05] * 10, [NEVER] * 30)
-    outcome, bank, _ = search(world, seed, max_rollouts=budget, num_samples=10)
-    assert len(bank.drawn) <= budget
+    outcome, rollouts, _ = search(world, seed, max_rollouts=budget, num_samples=10)
+    assert len(rollouts.drawn) <= budget
     assert (outcome.status == "resolved") <= (found(outcome) == [(10, 1), (20, -1)])
     assert outcome.status == "unresolved" or budget > 150
 
 
 def test_a_rollout_counts_from_its_start_for_as_long_as_it_follows_the_trace():
     world = World([0.5, 0.5, 0.5, 0.8, 1], [0.6, 1, 0.4, 0.8], is_finished=True)
-    bank, trace = bank_of(world), world.trace
-    bank.draw([Prefix(), Prefix(trace.generated_ids, 3), Prefix((9, 9), 2)], 2000)
-    assert {branch.start for branch in branches(trace, bank.drawn)} == {0, 3}
-    curve = success_curve(trace, bank.drawn, 0.2)
+    rollouts, trace = rollouts_of(), world.trace
+    finished(
+        rollouts.draw([Prefix(), Prefix(trace.generated_ids, 3), Prefix((9, 9), 2)], 2000), world
+    )
+    assert {branch.start for branch in branches(trace, rollouts.drawn)} == {0, 3}
+    curve = success_curve(trace, rollouts.drawn, 0.2)
     assert curve.samples == pytest.approx([2000, 1200, 1200, 2480, 1984], rel=0.06)
     assert np.divide(curve.successes, curve.samples) == pytest.approx(world.curve, abs=0.04)
     assert curve.probs == pytest.approx(world.curve, abs=0.04)

@@ -10,10 +10,11 @@ import pts
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.grading import symbolic
 from pts.runners.grading.built_in import ChoiceGrader, ExactGrader, MathGrader, ShortAnswerGrader
+from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.custom import FunctionGrader
 from pts.runners.grading.types import GraderError, UndecidableError
-from pts.runners.search.engine import grading_of
+from pts.runners.rollouts import grading_of
 from tests import toys
 
 
@@ -262,3 +263,23 @@ def test_the_grader_never_sees_the_token_that_ended_a_response():
     (grader,) = choose_graders("exact", QuestionSet(None, [question]), required=True).graders
     grade, ids = grading_of(grader, question, tokenizer, (0,)), tokenizer.encode("We <unk>")
     assert grade(tuple(ids), "stop").success and not grade(tuple(ids), "length").success
+
+
+def test_an_answer_has_one_canonical_name_and_no_two_share_one():
+    alike = [
+        ["1,000", "1000.0", "$1000", "1e3", "1000 apples", "x = 1000"],
+        ["0.5", "1/2", r"\frac{1}{2}", ".50"],
+        ["50%", "50 percent"],
+        ["-0.5"],
+        [r"2\sqrt{3}", "2 sqrt(3)"],
+        ["x + 1", "x+1"],
+        ["x - 1"],
+        ["The Pacific Ocean", "pacific ocean."],
+        ["A"],
+        ["A, C"],
+        ["(3, 5)", "(3,5)"],
+        ["(5, 3)"],
+    ]
+    names = [set(map(canonical_answer, spellings)) for spellings in alike]
+    assert [len(own) for own in names] == [1] * len(alike)
+    assert len(set().union(*names)) == len(alike)

@@ -17,19 +17,21 @@ from transformers import (
 )
 
 import pts
-from pts.runners.backend import Prefix, SamplingSettings
+from pts.runners.backend import Prefix, Request
 from pts.runners.backends.local import shared_prefix
-from pts.runners.backends.local.background import BackgroundSampler
+from pts.runners.backends.local.background import in_the_background
 from pts.runners.backends.local.distribution import candidates
 from pts.runners.backends.local.plain import UncachedDecoder
 from pts.runners.backends.local.sampler import LocalSampler
 from pts.runners.models.text import encode_prompt
+from pts.runners.settings import SamplingSettings
 from tests import toys
 
 PROMPT = (5, 9, 33, 2, 17, 40, 8)
 TRACES = [(7, 21, 3, 50, 12, 30, 4, 19, 44), (7, 21, 60, 6, 11)]
 PREFIXES = [Prefix(), *(Prefix(trace, n) for trace in TRACES for n in (1, 2, 3, len(trace)))]
-OWN_CACHE = {"bloom", "gpt_neo", "lfm2", "mamba"}
+STARTS = [(prompt, prefix) for prompt in (PROMPT, PROMPT[:3], (41, 41)) for prefix in PREFIXES]
+OWN_CACHE = {"bloom", "gpt_neo", "lfm2", "mamba", "qwen3_5_text", "qwen3_next"}
 
 
 def generate(model, ids, count):
@@ -40,49 +42,63 @@ def generate(model, ids, count):
     return tuple(output[0, len(ids) :].tolist())
 
 
+def requests_for(starts, count=1, **settings):
+    sampling, repeated = SamplingSettings(**settings), [s for s in starts for _ in range(count)]
+    return [Request(*start, seed, sampling) for seed, start in enumerate(repeated)]
+
+
 @pytest.mark.parametrize("architecture", toys.ARCHITECTURES)
 def test_greedy_output_equals_generate_from_every_prefix(architecture):
     model = toys.random_model(architecture)
-    sampler = LocalSampler(model, SamplingSettings(temperature=0, max_new_tokens=20))
+    sampler, requests = (
+        LocalSampler(model),
+        requests_for(STARTS[::3], temperature=0, max_new_tokens=20),
+    )
     assert sampler.decoder.name == ("model_cache" if architecture in OWN_CACHE else "shared_prefix")
-    completions = sampler.sample(PROMPT, [(prefix, 0) for prefix in PREFIXES])
-    expected = [generate(model, PROMPT + p.generated_ids, 20 - p.length) for p in PREFIXES]
-    assert [completion.token_ids for completion in completions] == expected
+    expected = [generate(model, request.context, request.room) for request in requests]
+    assert [completion.token_ids for completion in sampler.sample(requests)] == expected
 
 
 @pytest.mark.parametrize("architecture", toys.ARCHITECTURES)
 def test_rows_that_split_and_finish_draw_what_a_plain_pass_draws(architecture, monkeypatch):
     monkeypatch.setattr(shared_prefix, "_PREFILL_CHUNK", 3)
     monkeypatch.setattr(shared_prefix, "_TAIL_GROWTH", 2)
-    model, settings = toys.random_model(architecture), SamplingSettings(max_new_tokens=16)
-    requests = [(prefix, 10 * n + k) for n, prefix in enumerate(PREFIXES) for k in range(5)]
-    fast = LocalSampler(model, settings).sample(PROMPT, requests, batch_size=12)
-    plain = LocalSampler(model, settings, decoder=UncachedDecoder(model)).sample(PROMPT, requests)
-    assert len({completion.token_ids for completion in fast}) > len(PREFIXES)
+    model, requests = toys.random_model(architecture), requests_for(STARTS, 2, max_new_tokens=16)
+    fast = LocalSampler(model).sample(requests, batch_size=12)
+    plain = LocalSampler(model, decoder=UncachedDecoder(model)).sample(requests)
+    assert len({completion.token_ids for completion in fast}) > len(STARTS)
     for ours, theirs in zip(fast, plain, strict=True):
         assert (ours.token_ids, ours.finish_reason) == (theirs.token_ids, theirs.finish_reason)
         assert ours.token_probs == pytest.approx(theirs.token_probs, abs=2e-3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text", "qwen3_next"])
+def test_prefixes_of_every_length_share_their_forward_passes(architecture):
+    model, passes = toys.new_random_model(architecture), []
+    sampler = LocalSampler(model)
+    model.module.register_forward_hook(lambda *_: passes.append(1))
+    sampler.sample(requests_for([(PROMPT, prefix) for prefix in PREFIXES], 4, max_new_tokens=30))
+    assert 30 <= len(passes) <= 30 + 1 + len(TRACES)  # one for each step, and the prefills
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 64, None])
 def test_the_tuned_sampler_draws_the_plain_ones_tokens_where_rounding_cannot_decide(batch_size):
     # A chain's logits are single weights, with nothing summed, so they are the same in any batch.
     model = toys.markov_model(toys.random_chain(random.Random(0), length=8))
-    settings = SamplingSettings(temperature=0.9, top_p=0.97, max_new_tokens=12)
-    plain = LocalSampler(model, settings, decoder=UncachedDecoder(model))
-    (trace,) = plain.sample((0,), [(Prefix(), 0)])
-    requests = [(Prefix(trace.token_ids, seed % 10), seed) for seed in range(80)]
-    tuned, heard = BackgroundSampler(LocalSampler(model, settings)), {}
-    completions = tuned.sample((0,), requests, batch_size=batch_size, on_step=heard.update)
-    assert completions == plain.sample((0,), requests) == [heard[n] for n in range(80)]
+    settings = {"temperature": 0.9, "top_p": 0.97, "max_new_tokens": 12}
+    plain, heard = LocalSampler(model, decoder=UncachedDecoder(model)), {}
+    (trace,) = plain.sample(requests_for([((0,), Prefix())], **settings))
+    requests = requests_for([((0,), Prefix(trace.token_ids, n)) for n in range(10)], 8, **settings)
+    completions = in_the_background(LocalSampler(model), requests, batch_size, heard.__setitem__)
+    assert completions == plain.sample(requests) == [heard[request] for request in requests]
     assert len({completion.token_ids for completion in completions}) > 30
 
 
 def test_a_batch_is_refilled_and_never_overfull():
     chain = {"<unk>": {"<unk>": 0.8, toys.EOS: 0.2}, toys.EOS: {toys.EOS: 1.0}}
-    live, settings = [], SamplingSettings(temperature=1, top_p=1, max_new_tokens=60)
-    sampler = LocalSampler(toys.markov_model(chain), settings, on_tokens=live.append)
-    sampler.sample((0,), [(Prefix((0,) * 9, seed % 9), seed) for seed in range(200)], batch_size=20)
+    live, starts = [], [((0,) * n, Prefix((0,) * 9, k)) for n in (1, 2) for k in range(10)]
+    requests = requests_for(starts, 10, temperature=1, top_p=1, max_new_tokens=60)
+    LocalSampler(toys.markov_model(chain), on_tokens=live.append).sample(requests, batch_size=20)
     last_refill = len(live) - 1 - live[::-1].index(20)
     assert max(live) == 20
     assert min(live[:last_refill]) > 15
@@ -98,14 +114,14 @@ def test_sampling_goes_on_while_the_caller_grades_and_stops_when_that_fails():
         if len(steps) > 5:
             ahead.set()
 
-    def grade(finished):
+    def grade(request, completion):
         assert threading.current_thread() is threading.main_thread()
         raise KeyError(ahead.wait(60))
 
-    settings = SamplingSettings(temperature=1, top_p=1, max_new_tokens=400)
-    sampler = BackgroundSampler(LocalSampler(toys.markov_model(chain), settings, on_tokens=count))
+    requests = requests_for([((0,), Prefix())], 10_000, temperature=1, top_p=1, max_new_tokens=400)
+    sampler = LocalSampler(toys.markov_model(chain), on_tokens=count)
     with pytest.raises(KeyError, match="True"):
-        sampler.sample((0,), [(Prefix(), n) for n in range(10_000)], batch_size=40, on_step=grade)
+        in_the_background(sampler, requests, 40, grade)
     assert sum(steps) < 50_000  # of about 100,000
 
 
@@ -113,46 +129,45 @@ def test_greedy_output_of_a_real_model_equals_generate(smollm):
     prompt = encode_prompt(
         smollm.tokenizer, "What is 2 + 3?", use_chat=True, system_prompt=None, today=datetime.now()
     )
-    sampler = LocalSampler(smollm, SamplingSettings(temperature=0, max_new_tokens=12))
-    assert sampler.sample(prompt, [(Prefix(), 0)])[0].token_ids == generate(smollm, prompt, 12)
+    requests = requests_for([(prompt, Prefix())], temperature=0, max_new_tokens=12)
+    assert LocalSampler(smollm).sample(requests)[0].token_ids == generate(smollm, prompt, 12)
     assert len(smollm.revision) == 40
 
 
 def test_a_model_whose_cache_is_wrong_is_run_without_one():
     model = toys.new_random_model("bloom")
     model.module.transformer.h[1].self_attention.layer_idx = 0  # two passes share one cache slot
-    assert LocalSampler(model, SamplingSettings()).decoder.name == "no_cache"
+    assert LocalSampler(model).decoder.name == "no_cache"
 
 
 def test_a_batch_does_not_depend_on_what_was_sampled_before_it():
-    model, settings = toys.random_model("llama"), SamplingSettings(max_new_tokens=16)
-    batch = [(Prefix(TRACES[0], 4), seed) for seed in range(6)]
-    warm = LocalSampler(model, settings)
-    warm.sample(PROMPT, [(prefix, 0) for prefix in PREFIXES])
-    assert warm.sample(PROMPT, batch) == LocalSampler(model, settings).sample(PROMPT, batch)
+    model = toys.random_model("llama")
+    batch, warm = (
+        requests_for([(PROMPT, Prefix(TRACES[0], 4))], 6, max_new_tokens=16),
+        LocalSampler(model),
+    )
+    warm.sample(requests_for(STARTS, max_new_tokens=16))
+    assert warm.sample(batch) == LocalSampler(model).sample(batch)
 
 
 def test_the_budget_counts_from_the_end_of_the_prompt():
     model = toys.markov_model({"<unk>": {"<unk>": 1.0}, toys.EOS: {toys.EOS: 1.0}})
-    sampler = LocalSampler(model, SamplingSettings(max_new_tokens=5))
-    prefixes = [Prefix(), Prefix((0,) * 5, 2), Prefix((0,) * 5, 5), Prefix((0, 1), 2)]
-    completions = sampler.sample((0,), [(prefix, 0) for prefix in prefixes])
-    assert [(len(c.token_ids), c.finish_reason) for c in completions] == [
-        *[(5, "length"), (3, "length"), (0, "length")],
-        (0, "stop"),
-    ]
+    requests = requests_for([((0,), Prefix()), ((0,), Prefix((0,) * 5, 2))], max_new_tokens=5)
+    ends = [(len(c.token_ids), c.finish_reason) for c in LocalSampler(model).sample(requests)]
+    assert ends == [(5, "length"), (3, "length")]
 
 
 def test_draws_follow_the_distribution_whatever_the_batch():
     end = {toys.EOS: 1.0}
     chain = {"<unk>": {"a": 0.6, "b": 0.3, "c": 0.1}, "a": end, "b": end, "c": end, toys.EOS: end}
-    sampler = LocalSampler(toys.markov_model(chain), SamplingSettings(temperature=1, top_p=0.8))
-    completions = sampler.sample((0,), [(Prefix(), seed) for seed in range(3000)])
+    sampler = LocalSampler(toys.markov_model(chain))
+    requests = requests_for([((0,), Prefix())], 3000, temperature=1, top_p=0.8)
+    completions = sampler.sample(requests)
     counts = Counter(completion.token_ids[0] for completion in completions)
     assert counts.keys() == {1, 2}
     assert counts[1] / 3000 == pytest.approx(2 / 3, abs=0.03)
     assert sorted({c.token_probs[0] for c in completions}) == pytest.approx([1 / 3, 2 / 3])
-    assert sampler.sample((0,), [(Prefix(), seed) for seed in range(40, 50)]) == completions[40:50]
+    assert sampler.sample(requests[40:50]) == completions[40:50]
 
 
 @given(
@@ -183,7 +198,7 @@ def test_a_model_in_train_mode_is_refused():
     model = toys.new_random_model("gpt2")
     model.module.train()
     with pytest.raises(pts.PtsError, match="train mode"):
-        LocalSampler(model, SamplingSettings())
+        LocalSampler(model)
 
 
 @pytest.mark.parametrize("use_chat", [True, False])

@@ -10,11 +10,11 @@ from pts.runners.models.text import decode_with_offsets
 from pts.runners.search.bisection import find_pivots
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.search.sentences import sentence_spans
-from tests.simulation import PROMPT, ScriptedSampler, bank_of, trace_of
+from tests.simulation import PROMPT, ScriptedSampler, finished, rollouts_of, trace_of
 
 
 def pivots(trace, sampler):
-    (found,) = find_pivots([trace], bank_of(sampler), num_samples=10, threshold=0.2)
+    (found,) = finished(find_pivots([trace], rollouts_of(), num_samples=10, threshold=0.2), sampler)
     return [(effect.start, effect.delta) for effect in found]
 
 
@@ -46,7 +46,8 @@ def test_certain_tokens_share_their_rollouts():
 
 def test_seeded_rollouts_repeat_vary_and_extend():
     def outcomes(count, batch_size):
-        (rollouts,) = bank_of(ScriptedSampler(lambda _: 0.5), batch_size).draw([Prefix()], count)
+        steps = rollouts_of().draw([Prefix()], count)
+        (rollouts,) = finished(steps, ScriptedSampler(lambda _: 0.5), batch_size)
         return [rollout.success for rollout in rollouts]
 
     first, extended = outcomes(64, 64), outcomes(128, 7)
@@ -56,9 +57,18 @@ def test_seeded_rollouts_repeat_vary_and_extend():
 
 def test_too_few_completions_are_an_error():
     sampler = ScriptedSampler(lambda _: 0.5)
-    sampler.sample = lambda prompt, requests, **_: []
+    sampler.sample = lambda *_: []
     with pytest.raises(pts.PtsError, match="0 of 4 completions"):
-        bank_of(sampler).draw([Prefix()], 4)
+        finished(rollouts_of().draw([Prefix()], 4), sampler)
+
+
+def test_a_prefix_that_has_stopped_or_has_no_room_is_graded_with_no_sampling():
+    sampler, rollouts = ScriptedSampler(lambda _: 1), rollouts_of(max_new_tokens=3, stop_ids=[9])
+    prefixes = [Prefix((7, 7, 7), 2), Prefix((7, 7, 7), 3), Prefix((7, 9), 2)]
+    found = finished(rollouts.draw(prefixes, 1), sampler)
+    ends = [(len(draw.token_ids), draw.finish_reason, draw.success) for (draw,) in found]
+    assert ends == [(1, "stop", True), (0, "length", False), (0, "stop", False)]
+    assert sampler.seen == [(*PROMPT, 7, 7)]
 
 
 def test_the_interval_is_newcombes():

@@ -9,7 +9,7 @@ import torch
 import yaml
 from torch import nn
 
-from pts.runners.studies import folder, stages, training
+from pts.runners.studies import folder, freezing, stages, training
 from pts.runners.studies.heads import MemoryHead
 from pts.runners.studies.macs import count_macs
 from pts.runners.studies.models import Model, Prompt, Texts
@@ -102,7 +102,7 @@ def test_the_explorer_gives_the_same_verdict_from_the_warehouse_alone(cli, repor
 
 
 def test_the_explorer_withholds_or_qualifies_a_doubtful_verdict(cli, report, monkeypatch):
-    monkeypatch.setattr("pts.runners.studies.report.code_hashes", dict)
+    monkeypatch.setattr(folder, "code_hashes", dict)
     cli("report")
     assert "not the frozen verdict" in data_of()["studies"][0]["warnings"][-1]
     first = list_runs(Warehouse())[0]
@@ -239,6 +239,22 @@ def test_an_edited_original_or_edited_code_is_refused_by_name(cli, monkeypatch):
     hashes = folder.code_hashes() | {"runners/studies/heads.py": "0"}
     monkeypatch.setattr(folder, "code_hashes", lambda: hashes)
     assert "runners/studies/heads.py has changed" in cli("study", "prepare", "study").error
+
+
+def test_a_study_frozen_by_each_release_goes_on_to_that_releases_results(cli, monkeypatch):
+    """releases.json has each release's code hashes, and what it reported of this very plan."""
+    releases = json.loads(Path(__file__).with_name("releases.json").read_text())
+    assert releases.keys() == json.loads(folder.SAME_RESULTS.read_text())["releases"].keys()
+    write_inputs()
+    for name, then in releases.items():
+        with monkeypatch.context() as patch:
+            patch.setattr(freezing, "code_hashes", then["code"].copy)
+            assert cli("study", "freeze", "plan.yaml", "--output", name).code == 0
+        now = cli("study", "run", "plan.yaml", "--output", name, "--format", "json").json
+        assert now["verdict"] == then["verdict"]
+        for table in ("criteria", "means"):
+            rows = [{key: row[key] for key in then[table][0]} for row in now[table]]
+            assert rows == [pytest.approx(row, abs=1e-3) for row in then[table]]
 
 
 def test_an_interrupted_study_keeps_its_fits_and_ends_the_same(finished, cli, monkeypatch):

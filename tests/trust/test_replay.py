@@ -5,7 +5,8 @@ import pytest
 import safetensors.torch
 
 from pts.replay import changes
-from pts.runners.backends.local import local
+from pts.runners import rollouts
+from pts.runners.backends import local
 from pts.schema.tables import TABLES
 from pts.store.warehouse import Warehouse
 from tests import every_kind
@@ -80,19 +81,15 @@ def test_a_moved_model_replays_and_other_changes_are_named(cli, bank, monkeypatc
 
 
 def test_a_run_of_another_device_is_refused(cli, monkeypatch):
-    from pts.runners.banks import bank
-
     every_kind.write_inputs()
     with monkeypatch.context() as patch:
-        describe = bank.replace
-        patch.setattr(bank, "replace", lambda m, **f: describe(m, **f, device="cuda:0"))
+        runtime = local.Local.runtime
+        patch.setattr(local.Local, "runtime", lambda *a: runtime(*a) | {"device": "cuda:0"})
         command(*COMMANDS["sample"])
     assert "the device has changed: it was cuda:0" in cli("replay", "--device", "cpu").error
 
 
 def test_a_sampler_that_draws_otherwise_shows_the_first_difference(cli, bank, monkeypatch):
-    from pts.runners.search import rollouts
-
     derive = rollouts.derive_seed
     monkeypatch.setattr(rollouts, "derive_seed", lambda *parts: derive(*parts, "other"))
     result = cli("replay")

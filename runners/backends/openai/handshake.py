@@ -152,8 +152,11 @@ async def _meaning_of_probs(
         reply = await _probe(sampler, ids, seed)
         if max(reply.probs, default=0) > 1 + 1e-4:  # logits
             return None
-        for at in (at for at, prob in enumerate(reply.probs) if 0.05 < prob < 0.95):
+        for at, prob in enumerate(reply.probs):
             context, found = (*ids, *reply.ids[:at]), list[float]()
+            # A reply's first token never comes from a draft.
+            if not 0.05 < (prob or await sampler.likeliest(context)) < 0.95:
+                continue
             for temperature in (1, 0.5):
                 greedy = PLAIN.model_copy(update={"top_k": 1, "temperature": temperature})
                 found += (
