@@ -32,8 +32,8 @@ RUNNER_VERSION = 2
 """Raise this with any change to what is sampled, so that old runs are not resumed into."""
 
 _MOST_ON_A_SERVER = 64
-_MOST_IN_A_BATCH = 8
-_ROLLOUTS_IN_A_ROUND = 32
+_MOST_IN_A_BATCH = 16
+_ROLLOUTS_IN_A_ROUND = 16
 _TRACES_PREFILLED = 32
 
 

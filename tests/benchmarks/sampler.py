@@ -6,11 +6,11 @@ from datetime import datetime
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
-from pts.runners.backend import Prefix, SamplingSettings
+from pts.runners.backend import Prefix, Request
 from pts.runners.backends.local.sampler import LocalSampler
 from pts.runners.models.loading import load_model, using_threads
 from pts.runners.models.text import encode_prompt
-from pts.runners.settings import DEFAULT_MODEL
+from pts.runners.settings import DEFAULT_MODEL, SamplingSettings
 
 SETTINGS = SamplingSettings(max_new_tokens=64)
 QUESTION = "Tom has 5 apples. He buys 3 more. How many apples does Tom have now?"
@@ -38,7 +38,7 @@ def baseline(model, prompt, rollouts, room=SETTINGS.max_new_tokens):
 
 
 def ours(sampler, prompt, rollouts):
-    completions = sampler.sample(prompt, [(Prefix(), seed) for seed in range(rollouts)])
+    completions = sampler.sample([Request(prompt, Prefix(), n, SETTINGS) for n in range(rollouts)])
     return sum(len(completion.token_ids) for completion in completions)
 
 
@@ -88,8 +88,8 @@ def measure():
         # A new sampler has no prefill stored, so the time includes it.
         methods = {
             "generate, 5 at a time, 50 rollouts": lambda: rate(baseline, model, prompt, 50),
-            "pts, 50 rollouts": lambda: rate(ours, LocalSampler(model, SETTINGS), prompt, 50),
-            "pts, 200 rollouts": lambda: rate(ours, LocalSampler(model, SETTINGS), prompt, 200),
+            "pts, 50 rollouts": lambda: rate(ours, LocalSampler(model), prompt, 50),
+            "pts, 200 rollouts": lambda: rate(ours, LocalSampler(model), prompt, 200),
             "generate_batch, 50 rollouts": lambda: rate(continuous, model, prompt, 50),
             "matmul limit, without merging": lambda: matmul_limit(model),
         }

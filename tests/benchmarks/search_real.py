@@ -9,19 +9,22 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from pts.ingest.questions import read_questions
-from pts.runners.grading.choose import choose_graders
-from pts.runners.grading.types import UnsuitableQuestionError
+from pts.runners.driver import manifest_of
+from pts.runners.job import Task
+from pts.runners.jobs.search import Search
 from pts.runners.models.loading import using_threads
+from pts.runners.observer import Observer
 from pts.runners.search.bisection import find_pivots
-from pts.runners.search.engine import Engine
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.search.tree import pooled_prefix
 from pts.runners.settings import STARTER_BUDGET, RunSettings
-from pts.schema.records import Decision, Search
+from pts.schema import records
 from tests.benchmarks.sampler import baseline
+from tests.simulation import finished
 
-SETTINGS = RunSettings(**STARTER_BUDGET | {"num_samples": 50, "max_generations": 3}, device="cpu")
+SETTINGS = RunSettings(
+    **STARTER_BUDGET | {"num_samples": 50, "max_generations": 3, "max_examples": 12}, device="cpu"
+)
 BASELINE_CALLS = 3  # of five rollouts, for each question
 
 
@@ -29,72 +32,74 @@ def tokens_of(rollouts):
     return sum(len(rollout.token_ids) for rollout in rollouts)
 
 
-def compare(engine, question, grader, tally):
-    prompt = engine.prompt(question.query)
-    started = time.perf_counter()
-    bank = engine.bank(question, prompt, grader, run_id="")
-    traces = engine.sample_traces(question, bank)
-    records = engine.search(traces, bank, model_id="", dataset_id=None, item_id=None)
+def compare(job, number, tally):
+    (question, grader), sampler = job.units[number], job.backend
+    prompt, started = job.prompt(question), time.perf_counter()
+
+    def rollouts_named(name):
+        return job.rollouts_after(Task(number, (replace(question, item_id=name), grader)), prompt)
+
+    rows = [
+        row for output in job.perform([Task(number, job.units[number])]) for row in output.records
+    ]
+    traces, drawn = (
+        [r for r in rows if isinstance(r, k)] for k in (records.Trace, records.Rollout)
+    )
+    if not traces:
+        tally["skipped"] += 1
+        return
     tally.update(seconds=time.perf_counter() - started, traces=len(traces))
-    tally.update(tokens=tokens_of(bank.drawn), rollouts=len(bank.drawn))
-    tally["unresolved"] += sum(isinstance(r, Search) and r.status != "resolved" for r in records)
+    tally.update(tokens=tokens_of(drawn), rollouts=len(drawn))
+    tally["unresolved"] += sum(
+        isinstance(r, records.Search) and r.status != "resolved" for r in rows
+    )
     by_id = {trace.trace_id: trace for trace in traces}
-    deltas = {r.event_id: r.prob_delta for r in records if hasattr(r, "prob_delta")}
+    deltas = {r.event_id: r.prob_delta for r in rows if hasattr(r, "prob_delta")}
     found = {
         "adaptive": [
             (by_id[r.trace_id], r.token_start - len(prompt), deltas[r.event_id])
-            for r in records
-            if isinstance(r, Decision) and r.event_id
+            for r in rows
+            if isinstance(r, records.Decision) and r.event_id
         ]
     }
 
-    plain = engine.bank(replace(question, item_id="plain"), prompt, grader, run_id="")
+    plain = rollouts_named("plain")
     blind = [replace(trace, token_probs=(0.0,) * len(trace.token_probs)) for trace in traces]
-    effects = find_pivots(blind, plain, num_samples=50, threshold=0.2)
+    effects = finished(find_pivots(blind, plain, num_samples=50, threshold=0.2), sampler)
     found["plain"] = [
         (t, e.start, e.delta) for t, own in zip(traces, effects, strict=True) for e in own
     ]
     tally.update(plain_tokens=tokens_of(plain.drawn), plain_rollouts=len(plain.drawn))
-    sampled = [rollout for rollout in plain.drawn if rollout.token_ids]
+    sampled = [rollout for rollout in plain.drawn if len(rollout.token_ids)]
     for rollout in random.Random(0).sample(sampled, BASELINE_CALLS):
-        room = SETTINGS.max_new_tokens + len(prompt) - len(rollout.prefix_token_ids)
+        room = SETTINGS.max_new_tokens - rollout.prefix.length
         started = time.perf_counter()
-        tally["timed_tokens"] += baseline(engine.model, rollout.prefix_token_ids, 5, room)
+        tally["timed_tokens"] += baseline(
+            sampler.model, prompt + rollout.prefix.generated_ids, 5, room
+        )
         tally["timed_seconds"] += time.perf_counter() - started
 
-    fresh = engine.bank(
-        replace(question, item_id=f"{question.item_id}!"), prompt, grader, run_id=""
-    )
+    fresh = rollouts_named(f"{question.item_id}!")
     for name, pivots in found.items():
         distinct = {
             trace.generated_ids[: at + 1]: (trace, at, delta) for trace, at, delta in pivots
         }
         for trace, at, delta in distinct.values():
-            sides = fresh.draw([pooled_prefix(trace, at), pooled_prefix(trace, at + 1)], 100)
+            ends = [pooled_prefix(trace, at), pooled_prefix(trace, at + 1)]
+            sides = finished(fresh.draw(ends, 100), sampler)
             again = Effect(at, at + 1, *map(Estimate.of, sides))
             tally[name] += 1
             tally[f"{name}_held"] += again.delta * delta > 0 and again.reaches(0.15)
 
 
 def measure():
-    dataset = read_questions(None, max_examples=12)
-    graders = choose_graders("auto", dataset, required=True).graders
-    tally = Counter()
+    tally, job = Counter(), Search(SETTINGS, None, Observer())
     with using_threads(1):
-        engine = Engine.load(SETTINGS, on_tokens=lambda count: None)
-        for number, (question, grader) in enumerate(
-            zip(dataset.questions, graders, strict=True), 1
-        ):
-            started = time.perf_counter()
-            try:
-                compare(engine, question, grader, tally)
-            except UnsuitableQuestionError:
-                tally["skipped"] += 1
-            print(
-                f"question {number}, {time.perf_counter() - started:.0f} s:",
-                dict(tally),
-                flush=True,
-            )
+        job.load()
+        job.begin(manifest_of(job, ()), job.today)
+        for number in range(len(job.units)):
+            compare(job, number, tally)
+            print(f"question {number + 1}:", dict(tally), flush=True)
     rate = tally["timed_tokens"] / tally["timed_seconds"]
     ours = tally["seconds"] / tally["adaptive_held"]
     theirs = tally["plain_tokens"] / rate / tally["plain_held"]

@@ -5,13 +5,14 @@ import tempfile
 import time
 from unittest import mock
 
+from pts.runners.driver import run_job
+from pts.runners.jobs.search import Search
 from pts.runners.observer import Observer
-from pts.runners.search.run import run_search
-from pts.runners.settings import STARTER_BUDGET, Execution, RunSettings
+from pts.runners.settings import STARTER_BUDGET, RunSettings
 from pts.store.warehouse import Warehouse
 
 SIZE = {"max_examples": 12, "max_generations": 1, "num_samples": 10, "max_rollouts": 100}
-SETTINGS = RunSettings(**STARTER_BUDGET | SIZE, device="cpu", batch_size=64)
+SETTINGS = STARTER_BUDGET | SIZE | {"device": "cpu", "batch_size": 64, "questions_at_once": 3}
 
 
 class Clock(Observer):
@@ -32,9 +33,8 @@ def measure():
             mock.patch.dict(os.environ, OMP_NUM_THREADS="1"),
         ):
             clock = Clock()
-            run_search(
-                SETTINGS, Warehouse(folder), clock, Execution(executor="ray", workers=workers)
-            )
+            settings = RunSettings(**SETTINGS, executor="ray", workers=workers)
+            run_job(Search(settings, Warehouse(folder), clock))
         rates[workers] = clock.tokens / (clock.ended - clock.started)
         print(f"{workers}: {clock.tokens:,} tokens, {rates[workers]:.1f} a second", flush=True)
     print(f"the ratio is {rates[2] / rates[1]:.2f}")

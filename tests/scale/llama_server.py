@@ -1,6 +1,7 @@
 """`make llama`: a token search through a real llama-server, whose pivots are then measured locally.
 
-Its one argument is the program. The model is SmolLM2, written to GGUF in float32.
+Its one argument is the program, which runs with its default flags and then with a draft model.
+The model and its draft are both SmolLM2, written to GGUF in float32.
 """
 
 import json
@@ -14,14 +15,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gguf
-import torch
 
 import pts
 from pts.cli import main
-from pts.runners.backend import SamplingSettings
+from pts.runners.backend import Prefix, Request
 from pts.runners.backends.local.distribution import next_tokens
+from pts.runners.backends.openai import OpenAi
 from pts.runners.models.loading import load_model
-from pts.runners.settings import DEFAULT_MODEL
+from pts.runners.observer import Observer
+from pts.runners.settings import DEFAULT_MODEL, BackendSettings, SamplingSettings
 
 
 def write_gguf(model, path):
@@ -61,11 +63,10 @@ def write_gguf(model, path):
 
 
 @contextmanager
-def serving(program, file):
+def serving(program, file, *flags):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    flags = ["--host", "127.0.0.1", "--port", port, "--offline", "--parallel", 16, "-c", 8192]
-    flags += ["--threads", torch.get_num_threads()]
+    flags += ("--host", "127.0.0.1", "--port", port, "--offline")
     command = [program, "--model", file, *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
@@ -78,15 +79,31 @@ def serving(program, file):
             server.terminate()
 
 
-def check(model, warehouse):
+def check_search(model, url, warehouse):
+    flags = ["--max-examples", "1", "--max-generations", "1", "--warehouse", warehouse]
+    main(["run", "--backend", "openai", "--base-url", url, *flags])
     views = pts.connect(warehouse)
-    query = "select distinct label, prob_delta, token_prob, token_ids[:position + 1]"
-    pivots = views.sql(f"{query} from pivotal_tokens inner join traces using (trace_id)").fetchall()
-    for label, delta, served, (*context, token) in pivots:
-        local = next_tokens(model, tuple(context), SamplingSettings()).get(token, 0)
-        print(f"{label!r} {delta:+.2f}: its chance was {served:.3f} there, and is {local:.3f} here")
-        assert abs(served - local) < 0.05
-    assert pivots
+    traces = views.sql("select token_ids, prompt_length, token_probs from traces").fetchall()
+    for ids, start, probs in traces:
+        gaps = [
+            abs(served - next_tokens(model, tuple(ids[:at]), SamplingSettings()).get(ids[at], 0))
+            for at, served in enumerate(probs, start)
+            if served is not None
+        ]
+        print(f"{len(gaps)} of {len(probs)} probabilities are known, within {max(gaps):.3f}")
+        assert max(gaps) < 0.05
+    assert views.sql("from pivotal_tokens").fetchall()
+
+
+def check_a_prefix_inside_a_character(model, url):
+    backend = OpenAi(BackendSettings(backend="openai", base_url=url), Observer())
+    prompt, mark = (tuple(model.tokenizer(text)["input_ids"]) for text in ("a ✅ b ✅ c", " ✅"))
+    try:
+        backend.submit(Request(prompt, Prefix(mark, 1), 0, SamplingSettings(max_new_tokens=8)))
+        ((_, completion),) = backend.collect(print)
+    finally:
+        backend.close()
+    assert mark[1:] and tuple(completion.token_ids[: len(mark) - 1]) == mark[1:]
 
 
 if __name__ == "__main__":
@@ -94,7 +111,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "SmolLM2-135M-Instruct.gguf"
         write_gguf(smollm, file)
-        with serving(sys.argv[1], file) as url:
-            flags = ["--max-examples", "3", "--batch-size", "16", "--warehouse", f"{folder}/w"]
-            main(["run", "--backend", "openai", "--base-url", url, *flags])
-        check(smollm, f"{folder}/w")
+        drafting = ["--model-draft", file, "--spec-type", "draft-simple"]
+        for name, flags in (("default", []), ("draft", drafting)):
+            with serving(sys.argv[1], file, *flags) as url:
+                check_a_prefix_inside_a_character(smollm, url)
+                check_search(smollm, url, f"{folder}/{name}")
+            print(f"{name}: passed")
