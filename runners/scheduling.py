@@ -19,6 +19,7 @@ from pts.schema.records import Record
 Records = Sequence[Record | CausalReasoningEvent]
 
 _BATCHES_QUEUED = 4
+_GRADED_TOGETHER = 32
 
 
 class Output(NamedTuple):
@@ -87,8 +88,9 @@ class _Scheduler:
             ):
                 self.open.append(unit)
             elif self.open:
-                for finished in self.backend.collect(self._preview):
-                    yield self._received([finished])
+                finished = self.backend.collect(self._preview)
+                for start in range(0, len(finished), _GRADED_TOGETHER):
+                    yield self._received(finished[start : start + _GRADED_TOGETHER])
             else:
                 return
 

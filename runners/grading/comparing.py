@@ -6,6 +6,7 @@ Two plain numbers are compared here, which is exact and far faster than math-ver
 import re
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import TypeVar
 
 from pts.runners.grading.canonical.formulas import Part, as_latex, is_equation, parts_of, result_of
@@ -31,6 +32,7 @@ def order_matters(query: str) -> bool:
     return bool(_IN_ORDER.search(query))
 
 
+@lru_cache(maxsize=4096)
 def same_value(
     gold: str, answer: str, *, in_order: bool = False, tolerance: Fraction = TOLERANCE
 ) -> bool:

@@ -1,4 +1,4 @@
-"""One `pts run` against a loopback server: how full it keeps it, and its memory on long rollouts."""
+"""One `pts run` on a loopback server: how full it keeps it, and its memory on long rollouts."""
 
 import contextlib
 import random
@@ -25,7 +25,7 @@ ONE_TRACE = ["--max-generations", 1, "--min-prob", 0, "--max-prob", 1, *toys.UNT
 
 
 class Thinker(MockServer):
-    """It writes fillers, a third of them in doubt. "carry" or "drop", midway, decides the answer."""
+    """A third of its fillers are in doubt. "carry" or "drop", midway, decides the answer."""
 
     tokens_in_an_event = 500
 
@@ -118,7 +118,8 @@ def long_rollouts():
         from rollouts"""
     ((rollouts, tokens, found),) = pts.connect("long").sql(query).fetchall()
     print(
-        f"{rollouts:,} rollouts, {tokens:,} tokens, {seconds:.0f} s, {peak / 1e9:.2f} GB; {found} planted pivots found"
+        f"{rollouts:,} rollouts, {tokens:,} tokens, {seconds:.0f} s, "
+        f"{peak / 1e9:.2f} GB; {found} planted pivots found"
     )
     return {"16 questions of 16,000 tokens in under 4 GB": peak < 4e9}
 

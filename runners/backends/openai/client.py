@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
@@ -94,11 +96,13 @@ class Connection:
         self.was_down = False
 
     async def open(self) -> None:
+        """The environment's proxy is looked up once: aiohttp would do so for each request."""
+        url = urlsplit(self._root)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
             timeout=aiohttp.ClientTimeout(),
-            trust_env=True,
+            proxy=None if proxy_bypass(url.netloc) else getproxies().get(url.scheme),
         )
         self._watching = asyncio.create_task(self._watch())
 

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
@@ -85,6 +86,7 @@ class Quantity(NamedTuple):
         return measure_of(self.unit)
 
 
+@lru_cache(maxsize=1024)
 def quantity(text: str) -> Quantity | None:
     """Read undecorated text that is one number, perhaps with a currency and a unit."""
     match = _QUANTITY.fullmatch(text.strip()) if len(text) <= _LONGEST else None

@@ -105,11 +105,16 @@ def stem(word: str) -> str:
 
 def topic_of(text: str) -> list[str]:
     """Return the consonants of the words that carry meaning, in which "sank" and "sinks" agree."""
-    own = (word for word in words(text) if word not in FUNCTION_WORDS)
-    stems = (stem(re.sub(r"(?<=\w{3})(?:(?<!e)ed|ing)$", "", word)) for word in own)
-    return [re.sub(r"(?<=.)[aeiou]", "", word)[:4] for word in stems]
+    return [_consonants(word) for word in words(text) if word not in FUNCTION_WORDS]
 
 
+@lru_cache(maxsize=1 << 14)
+def _consonants(word: str) -> str:
+    root = stem(re.sub(r"(?<=\w{3})(?:(?<!e)ed|ing)$", "", word))
+    return re.sub(r"(?<=.)[aeiou]", "", root)[:4]
+
+
+@lru_cache(maxsize=1 << 14)
 def _folded(word: str) -> str:
     word = re.sub(r"'s$|'|(?<=[a-z])\.|(?<=\d)(?:,|(?:st|nd|rd|th)$)", "", word.casefold())
     if not word.isascii():

@@ -155,6 +155,7 @@ def emphasised(sentence: str) -> list[str]:
     return [text[:-2] for text in bold if not re.match(r"Step|\d+\. |.*(?::\*\*|:)$", text)]
 
 
+@lru_cache(maxsize=256)
 def echo(query: str, sentence: str) -> float:
     """Return the share of the question's own words that a sentence takes up."""
     subject = _SUBJECT.search(ask_of(query))
