@@ -59,11 +59,13 @@ def definitions(names: Iterable[str] | None = None) -> list[Definition]:
 def mentioned_in(text: str) -> list[str] | None:
     """Return the definitions that a query needs, so that no others have to be created.
 
-    None stands for all: the query may list them, read stored tables, or misspell one.
+    None stands for all: the query may list them, or misspell one.
     """
     words = set(re.findall(r"\w+", text.lower()))
-    names = sorted(words & _read_all().keys())
-    may_list = re.search(r"(?i)\b(show|pragma|stored|information_schema|duckdb_|pg_|sqlite_)", text)
+    names = sorted(words & _read_all().keys()) + re.findall(r"\bstored\.\w+", text.lower())
+    may_list = re.search(
+        r"(?i)\b(show|pragma|stored(?!\.\w)|information_schema|duckdb_|pg_|sqlite_)", text
+    )
     return None if may_list or (not names and words & {"from", "describe"}) else names
 
 

@@ -1,8 +1,11 @@
+import contextlib
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from pts.cli import main
@@ -93,6 +96,26 @@ def markov_flags(markov_folder):
     lines = [json.dumps({"question": f"Question {n}?", "answer": 8}) for n in range(3)]
     Path("questions.jsonl").write_text("\n".join(lines))
     return ["--model", markov_folder, "--dataset", "questions.jsonl", *toys.UNTRUNCATED]
+
+
+@pytest.fixture(scope="session")
+def every_run(tmp_path_factory, worker_id):
+    """Return a function that copies `every_kind.build()` here. It is built once for all workers."""
+    from tests import every_kind
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "every kind"
+
+    def copy():
+        with FileLock(f"{folder}.lock"):
+            if not (folder / "ids.json").exists():
+                folder.mkdir(exist_ok=True)
+                with contextlib.chdir(folder):
+                    Path("ids.json").write_text(json.dumps(every_kind.build()))
+        shutil.copytree(folder, ".", dirs_exist_ok=True)
+        return json.loads(Path("ids.json").read_text())
+
+    return copy
 
 
 @pytest.fixture(scope="session")

@@ -83,7 +83,7 @@ def write_inputs():
 
 def build():
     """Return the id of each command's run."""
-    from pts.store.runs import find_run
+    from pts.store.runs import list_runs
     from pts.store.warehouse import Warehouse
 
     write_inputs()
@@ -91,5 +91,5 @@ def build():
     for name, arguments in COMMANDS.items():
         with contextlib.suppress(SystemExit) if name == "import" else contextlib.nullcontext():
             command(*arguments)  # the import has a reject
-        run_ids[name] = find_run(Warehouse(), "latest")["run_id"]
+        run_ids[name] = list_runs(Warehouse())[-1]["run_id"]
     return run_ids

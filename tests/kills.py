@@ -24,7 +24,13 @@ JOBS = {
     "sweep": [*every_kind.COMMANDS["sweep"], "--batch-size", 1],
 }
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["tests.kills", "pts.replay", "transformers.models.llama"])
+_PROCESSES.set_forkserver_preload(
+    [
+        *("tests.kills", "pts.runners.backends.local", "pts.runners.jobs.search"),
+        *("pts.runners.jobs.sweep", "transformers.models.llama.modeling_llama"),
+        *("transformers.models.auto.modeling_auto", "transformers.models.auto.tokenization_auto"),
+    ]
+)
 
 
 def _child(arguments, ready):

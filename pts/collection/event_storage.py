@@ -45,7 +45,9 @@ class EventStorage:
         self.rejects: list[Reject] = []
         """The records of the loaded file that could not be used."""
         self._selection: Selection = InMemory()
-        if filepath is not None and (autoload or _is_folder(filepath)):
+        if filepath is not None and not autoload and _is_folder(filepath):
+            self._selection = Stored(Reader(Warehouse(filepath)))  # which may be yet to be made
+        elif filepath is not None and autoload:
             self.load()
 
     # Reading

@@ -25,6 +25,8 @@ Connection = duckdb.DuckDBPyConnection
 _ALL_KINDS = "events"
 """The stored view over every event table, so that no SQL has to list the kinds."""
 
+_SCHEMA_TYPE = "map(varchar, struct(name varchar, type varchar, default_value varchar))"
+
 # The last two come when DuckDB's own message quotes bytes that are no text.
 _READ_ERRORS = (duckdb.Error, RuntimeError, UnicodeDecodeError)
 _NOT_OF_THE_DATA = (
@@ -110,14 +112,14 @@ def scan(table: Table, files: Sequence[str], *, with_filename: bool = False) -> 
         f'"{name}"::json as "{name}"' if kind == "json" else f'"{name}"'
         for name, kind in kinds.items()
     )
+    # One cast of text binds faster than a map of struct expressions, and each view binds it again.
     schema = ", ".join(
-        f"'{name}': {{name: '{name}', type: '{kind.replace('json', 'varchar')}', "
-        "default_value: null}"
+        f'{name}={{name: {name}, type: "{kind.replace("json", "varchar")}", default_value: NULL}}'
         for name, kind in table.columns.items()
     )
     # Unescaped, a warehouse at st[1]/ would read st1/.
     paths = ", ".join(sql.literal(glob.escape(file)) for file in files)
-    options = f"schema = map {{{schema}}}, hive_partitioning = false"
+    options = f"schema = '{{{schema}}}'::{_SCHEMA_TYPE}, hive_partitioning = false"
     return f"select {columns} from read_parquet([{paths}], {options})"
 
 

@@ -1,4 +1,5 @@
 -- The id of the run that a unique prefix or 'latest' names. No match, or several, is an error.
+-- A DPO export's run is never the latest.
 create or replace macro run_id_of(name) as (
     select
         case
@@ -7,5 +8,9 @@ create or replace macro run_id_of(name) as (
             else error(count(*) || ' runs match ' || name || '; the runs view lists their ids')
         end
     from runs
-    where if(name = 'latest', run_number = (select count(*) from runs), starts_with(run_id, name))
+    where if(
+        name = 'latest',
+        run_number = (select max(run_number) from runs where kind != 'pairs'),
+        starts_with(run_id, name)
+    )
 );

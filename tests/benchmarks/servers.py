@@ -34,9 +34,10 @@ class Thinker(MockServer):
             return super().draw(prompt, body, room)
         ids, chance = self.ids, np.random.default_rng(body["seed"])
         places = np.arange(len(prompt), LONG)
-        is_open = (places % 3 == 0) | (places == LONG // 2)
+        is_open = (places % 3 == 0) & (places < LONG - 2) | (places == LONG // 2)
         words = ids["fa"] + places % 7 + is_open * (chance.random(len(places)) < 0.5)
         words[places == LONG // 2] = ids[chance.choice(["carry", "drop"])]
+        words[places == 2], words[places == LONG - 2] = ids["<think>"], ids["</think>"]
         tokens = [
             Token(w, p, {}) for w, p in zip(words.tolist(), (1 - is_open / 2).tolist(), strict=True)
         ]
@@ -107,7 +108,7 @@ def full_and_equal():
 
 
 def long_rollouts():
-    chain = toys.CHAIN | {word: {"We": 1.0} for word in FILLERS}
+    chain = toys.CHAIN | {word: {"We": 1.0} for word in (*FILLERS, "<think>", "</think>")}
     toys.save(toys.markov_model(chain), "markov")
     with Thinker(chain, slots=SLOTS) as server:
         server.card["max_model_len"], server.requests = 2 * LONG, Uncounted()

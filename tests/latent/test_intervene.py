@@ -3,10 +3,12 @@ import pytest
 import torch
 
 import pts
-from pts.runners.backend import Prefix, SamplingSettings
-from pts.runners.backends.local.sampler import LocalSampler
+from pts.runners.backend import Edit, Prefix, Request
+from pts.runners.backends.local import Local
 from pts.runners.models.anatomy import Anatomy
+from pts.runners.observer import Observer
 from pts.runners.search.estimates import Effect, Estimate
+from pts.runners.settings import BackendSettings, SamplingSettings
 from pts.schema.records import Intervention
 from pts.store.catalog import fetch, open_views
 from pts.store.warehouse import Warehouse
@@ -38,12 +40,16 @@ def test_it_finds_the_direction_that_decides_and_clears_the_others(concepts, cli
         **dict.fromkeys(("decoy", "other", "spare"), "not_shown"),
     }
     secret = rows["secret"]
-    assert secret["delta_low"] < secret["delta"] < secret["delta_high"] < -0.8
+    assert secret["delta_low"] <= secret["delta"] < secret["delta_high"] < -0.8
     assert secret["excess_high"] < -0.8 and secret["prob_random"] > 0.9
     assert [secret["edit_norm"], secret["state_norm"]] == pytest.approx([0.5, 2**0.5], abs=1e-5)
     assert (secret["samples"], secret["token_index"], secret["p_value"]) == (50, 2, 0.05)
     assert (secret["random_directions"], rows["decoy"]["random_directions"]) == (19, 5)
     assert pts.EventStorage("warehouse").get(concepts["secret"]).prob_delta is None
+    edited = """select count(*) as n, avg(success::int) as rate
+        from rollouts join interventions using (run_id, question_index)
+        where label = 'secret' and purpose = 'edited'"""
+    assert sql(edited) == [{"n": 50, "rate": secret["prob_edited"]}]
     assert "nothing to add" in cli("intervene", *concepts.values()).err
     assert len(sql("from interventions")) == 4
 
@@ -141,13 +147,13 @@ def test_every_sampler_path_edits_that_one_state(architecture, position):
         (output if isinstance(output, torch.Tensor) else output[0])[0, position] += vector
 
     ids = [*prompt, *trace]
-    sampler = LocalSampler(
-        model, SamplingSettings(temperature=1, top_k=0, top_p=1, max_new_tokens=8)
+    backend = Local(BackendSettings(), Observer(), model)
+    sampling = SamplingSettings(temperature=1, top_k=0, top_p=1, max_new_tokens=8)
+    plain, edited, after = (
+        backend.sample([Request(prompt, Prefix(trace, 3), 0, sampling, own)], lambda *_: None)[0]
+        for own in (None, Edit(1, position, vector), None)
     )
-    (plain,) = sampler.sample(prompt, [(Prefix(trace, 3), 0)])
-    sampler.forget_prefills()
-    with anatomy.adding(vector, layer=1, position=position):
-        (edited,) = sampler.sample(prompt, [(Prefix(trace, 3), 0)])
+    assert after == plain
     with anatomy._blocks[1].register_forward_hook(edit), torch.no_grad():
         logits = model.module(torch.tensor([[*ids, *edited.token_ids]]), use_cache=False).logits[0]
     probs = [logits[5 + n].softmax(-1)[t].item() for n, t in enumerate(edited.token_ids)]

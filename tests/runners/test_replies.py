@@ -122,7 +122,9 @@ def test_a_run_of_earlier_graders_is_regraded_before_it_is_sampled_from(
     assert "grader_version" in cli("replay").error
     assert "pts regrade" in cli(*pairs).error
     assert cli("regrade").code == cli(*pairs).code == 0
+    latest = sql("select kind from runs where run_id = run_id_of('latest')")
+    assert latest == [{"kind": "regrade"}]
     assert "Starting run" in cli(*search).err
     assert [run["kind"] for run in sql("from runs order by run_number")] == [
-        *("search", "regrade", "search")
+        *("search", "regrade", "pairs", "search")
     ]

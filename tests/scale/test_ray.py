@@ -1,7 +1,9 @@
 """Each test starts its own local cluster, in a process of its own."""
 
 import ipaddress
+import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
+from pts.store.runs import list_runs
 from pts.store.warehouse import Warehouse
 from tests import every_kind, kills, toys
 from tests.samples import store, token, write_jsonl
@@ -33,6 +36,15 @@ SEARCH = [*kills.JOBS["run"], "--batch-size", 32, "--oracle", "grader:check", "-
 AT_ONCE = """
 from pts.store import run_writer; run_writer.COMMIT_SECONDS = 0
 from pts.cli import main; main()"""
+
+IN_ONE_CLUSTER = """
+import contextlib, json, sys
+from pts.cli import main
+from pts.runners.workers import opening
+with opening.connected(1, "cpu") as share:
+    opening.connected = lambda *_: print("on Ray", file=sys.stderr) or contextlib.nullcontext(share)
+    for command in json.loads(sys.argv[1]):
+        main(command)"""
 
 
 def start(*arguments):
@@ -99,11 +111,25 @@ def assert_private(processes):
     assert plain and all(address.is_loopback for address in plain), plain
 
 
-def test_a_sweep_equals_a_local_one(cli):
+def test_the_other_jobs_equal_local_ones(cli):
+    """They share one cluster, as its start takes longer than they do."""
     every_kind.write_inputs()
-    sweep = [*every_kind.COMMANDS["sweep"], "--batch-size", 2]
-    cli(*sweep, "--warehouse", "local")
-    finish(*sweep, *RAY)
+    alike = ["--batch-size", 8, "--questions-at-once", 1]
+    commands = [[*every_kind.COMMANDS[name], *alike] for name in ("pairs", "sample", "benchmark")]
+    commands.append([*every_kind.COMMANDS["sweep"], "--batch-size", 2])
+    cli(*every_kind.SEARCH)
+    shutil.copytree("warehouse", "local")
+    assert [cli(*command, "--warehouse", "local").code for command in commands] == [0] * 4
+    one = ["--executor", "ray", "--workers", 1]
+    replay = ["replay", list_runs(Warehouse())[0]["run_id"]]
+    spread = json.dumps([list(map(str, [*command, *one])) for command in (*commands, replay)])
+    done = subprocess.run(
+        [sys.executable, "-c", IN_ONE_CLUSTER, spread],
+        env=ENVIRONMENT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.endswith("exact\n") and done.stderr.count("on Ray") == 5, done.stderr
     kills.assert_equal("local", "warehouse")
 
 

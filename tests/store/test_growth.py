@@ -45,7 +45,8 @@ from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
 
 def seen(path):
-    ask, events = lambda query: pts.connect(path).sql(query).fetchall(), pts.EventStorage(path)
+    views, events = pts.connect(path), pts.EventStorage(path)
+    ask = lambda query: views.sql(query).fetchall()
     return {
         "rows": {t: ask(f"select count(*) from stored.{t}")[0][0] for t in TABLES},
         "surprises": sorted(ask("select surprise, count() from stored.pivotal_token group by 1"),

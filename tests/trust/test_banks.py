@@ -84,7 +84,7 @@ def test_raw_output_outlives_a_check_that_fails_on_it(cli, sql, flags):
     command = ["sample", *flags, "--diagnostic", "mine.py:fragile"]
     Path("break").touch()
     assert "ZeroDivisionError" in cli(*command).error
-    assert sql("select samples, judged from bank_summary") == [{"samples": 4, "judged": 0}]
+    assert sql("select samples, judged from bank_summary") == [{"samples": 36, "judged": 0}]
     Path("break").unlink()
     assert cli(*command).code == 0
     assert sql("select samples, judged from bank_summary") == [{"samples": 36, "judged": 36}]

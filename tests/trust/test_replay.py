@@ -18,8 +18,8 @@ def hashes():
     return {file: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
 
 
-def test_every_kind_of_run_replays_as_exact_and_changes_nothing(cli):
-    run_ids = every_kind.build()
+def test_every_kind_of_run_replays_as_exact_and_changes_nothing(cli, every_run):
+    run_ids = every_run()
     assert {segment.table for segment in Warehouse().segments()} == set(TABLES)
     before = hashes()
     assert "runs no model" in cli("replay", run_ids.pop("import")).error
