@@ -142,7 +142,7 @@ def another(field, value):
         return next(other for other in get_args(field.annotation) if other != value)
     if isinstance(value, bool):
         return not value
-    return value * 0.9 + 0.02 if isinstance(value, float) else value + type(value)(1)
+    return value * 0.9 + 0.013 if isinstance(value, float) else value + type(value)(1)
 
 
 def is_changed_by(id_with, name, change):
