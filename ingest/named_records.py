@@ -69,9 +69,18 @@ def read_named_records(
 
 
 def named_records(
-    name: str, config: str | None, split: str, keys: Sequence[str], *, noun: str
+    name: str,
+    config: str | None,
+    split: str,
+    keys: Sequence[str],
+    *,
+    noun: str,
+    rejects: list[Entry] | None = None,
 ) -> NamedRecords:
-    """Read a source that is expected to have some of `keys`, by which a CSV's header is known."""
+    """Read a source that is expected to have some of `keys`, by which a CSV's header is known.
+
+    A bad record is an error, unless there are `rejects` to add it to.
+    """
     stream: Iterable[Entry]
     delimiter = None
     if is_local_file(name) and format_suffix(Path(name)) in CSV_SUFFIXES:
@@ -82,13 +91,15 @@ def named_records(
     entries = list(stream)
     if len(entries) == 1 and all(not isinstance(value_of(entries[0].value, k), str) for k in keys):
         entries = _unwrapped(entries[0], keys)
-    kept, totals = {}, []
+    kept, totals, has_any = {}, [], any(isinstance(entry.value, dict) for entry in entries)
     for index, entry in enumerate(entries):
         if (delimiter or index == len(entries) - 1) and _is_a_total(entry, delimiter):
             totals.append(entry.line)
         elif entry.problem or not isinstance(entry.value, dict | None):
             problem = entry.problem or f"{brief(entry.value)} is not an object with named fields"
-            raise PtsError(f"{name}, line {entry.line}: {problem}")
+            if rejects is None or not has_any:
+                raise PtsError(f"{name}, line {entry.line}: {problem}")
+            rejects.append(entry._replace(problem=problem))
         elif is_filled(entry.value):
             kept[index] = entry
     if not kept:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pts.errors import PtsError
 from pts.ingest import prompts
@@ -36,7 +36,7 @@ _STARTER_FILE = Path(__file__).with_name("starter_questions.jsonl")
 
 QUERY_KEYS = ("question", "query", "instruction", "problem", "prompt", "input")
 _LESS_USUAL_KEYS = ("question_stem", "inputs", "goal", "ctx")
-_CHAT_KEYS = ("messages", "conversations", "conversation")
+CHAT_KEYS = ("messages", "conversations", "conversation")
 _ANSWER_KEYS = (
     *("answer", "answers", "answerkey", "final_answer", "ground_truth", "gold", "target"),
     *("correct_answer", "gold_answer", "expected_answer", "reward_model.ground_truth"),
@@ -47,6 +47,13 @@ _ID_KEYS = (
     *("id", "question_id", "qid", "uid", "uuid", "unique_id", "task_id", "problem_id"),
     *("example_id", "item_id", "sample_id", "record_id", "_id", "idx", "index", "extra_info.index"),
 )
+
+
+class Rendered(NamedTuple):
+    """A prompt as a model saw it, with any template and examples."""
+
+    text: str
+    token_ids: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,13 +67,17 @@ class Question:
     history: tuple[Message, ...] = ()
     """The chat messages before the query."""
     record: Record = field(default_factory=dict, compare=False, repr=False)
+    rendered: Rendered | None = None
+    stops: tuple[str, ...] = ()
+    """Texts that end a response, as a trace's log has them."""
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Question":
         """Return the question of a row of `stored.questions`."""
         history = json.loads(row["history"]) if isinstance(row["history"], str) else row["history"]
         messages = tuple(Message(**message) for message in history or ())
-        return cls(row["dataset_item_id"], row["query"], tuple(row["answers"]), messages)
+        answers, stops = tuple(row["answers"]), tuple(row["stops"] or ())
+        return cls(row["dataset_item_id"], row["query"], answers, messages, stops=stops)
 
     @cached_property
     def options(self) -> dict[str, str]:
@@ -82,15 +93,22 @@ class Question:
 
     @property
     def source_id(self) -> str | None:
-        return next((a for key in _ID_KEYS for a in answers_of(value_of(self.record, key))), None)
+        return id_in(self.record)
 
     def other_fields(self, query_key: str | None) -> Record | None:
-        """Return the record without its question, as JSON can hold it. An image becomes null."""
-        text = json.dumps(
-            without_nan({key: value for key, value in self.record.items() if key != query_key}),
-            default=lambda value: None if isinstance(value, bytes) else str(value),
-        )
-        return json.loads(text, parse_constant=lambda name: None) or None
+        return plain_fields({key: value for key, value in self.record.items() if key != query_key})
+
+
+def id_in(record: Record) -> str | None:
+    return next((a for key in _ID_KEYS for a in answers_of(value_of(record, key))), None)
+
+
+def plain_fields(record: Record) -> Record | None:
+    """Return a record as JSON can hold it. An image becomes null."""
+    text = json.dumps(
+        without_nan(record), default=lambda value: None if isinstance(value, bytes) else str(value)
+    )
+    return json.loads(text, parse_constant=lambda name: None) or None
 
 
 @dataclass(frozen=True)
@@ -105,7 +123,12 @@ class QuestionSet:
 
     @property
     def data_hash(self) -> str:
-        return digest([[q.item_id, q.query, q.answers, *q.history] for q in self.questions])
+        return digest(
+            [
+                [q.item_id, q.query, q.answers, *q.history, *(q.rendered or ()), *q.stops]
+                for q in self.questions
+            ]
+        )
 
 
 def read_questions(
@@ -122,23 +145,19 @@ def read_questions(
     seed: int = 42,
 ) -> QuestionSet:
     """Read `source` (None for the starter questions), draw a seeded sample, and keep its head."""
-    expected = [*filter(None, (query_key, answer_key)), *QUERY_KEYS, *_CHAT_KEYS, *_ANSWER_KEYS]
+    expected = [*filter(None, (query_key, answer_key)), *QUERY_KEYS, *CHAT_KEYS, *_ANSWER_KEYS]
     expected += _LESS_USUAL_KEYS
     expected += prompts.names_in(prompt_template or "")
     records = named_records(
         resolve_source(source or STARTER_ID), config, split, expected, noun="questions"
     )
-    reader = _Reader(records, query_key, answer_key, prompt_template, seed)
+    reader = QuestionReader(records, query_key, answer_key, prompt_template, seed)
     chosen = [n for n, entry in records.entries.items() if keep is None or keep(entry.value)]
     if sample_size is not None and sample_size < len(chosen):
         chosen = random.Random(seed).sample(chosen, sample_size)
     questions = [reader.question(index) for index in chosen[:max_examples]]
     if prompt_template is None:
-        rows = {index: records.entries[index] for index in chosen[:max_examples]}
-        asked = [
-            ("\n".join([*(m.content for m in q.history), q.query]), q.answers) for q in questions
-        ]
-        refuse_unsent(replace(records, entries=rows), asked, reader.columns, reader.parts)
+        reader.refuse_unsent(questions)
     notes = [*reader.notes(), *notes_on([a for q in questions for a in q.answers])]
     keys = reader.query_key, reader.answer_key
     return QuestionSet(source or STARTER_ID, questions, *keys, records, notes)
@@ -148,7 +167,7 @@ def resolve_source(source: str) -> str:
     return str(_STARTER_FILE) if source == STARTER_ID else source
 
 
-class _Reader:
+class QuestionReader:
     """What each column is for. That is decided on the whole source, whichever rows are used."""
 
     def __init__(
@@ -158,12 +177,13 @@ class _Reader:
         answer_key: str | None,
         template: str | None,
         seed: int,
+        answer_keys: Sequence[str] = _ANSWER_KEYS,
     ) -> None:
-        self._records, self._template, self._seed = records, template, seed
+        self.records, self._template, self._seed = records, template, seed
         named = prompts.names_in(template or "")
         if template is not None and not named:
             raise PtsError("--prompt-template names no column; write one as {question}")
-        keys = (query_key,) if query_key else (*QUERY_KEYS, *_CHAT_KEYS, *_LESS_USUAL_KEYS)
+        keys = (query_key,) if query_key else (*QUERY_KEYS, *CHAT_KEYS, *_LESS_USUAL_KEYS)
         is_needed = query_key or template is None or "question" in named
         self.query_key = records.find(keys)
         if is_needed and self.query_key is None:
@@ -173,7 +193,7 @@ class _Reader:
         self.answer_key = (
             records.require([answer_key], "--answer-key")
             if answer_key
-            else records.find(_ANSWER_KEYS)
+            else records.find(answer_keys)
         )
         self._option_columns = OptionColumns.of(records, self.answer_key)
         for name in named:
@@ -199,10 +219,10 @@ class _Reader:
         return [*filter(None, keys), *self.parts, *self._option_columns.columns]
 
     def question(self, index: int) -> Question:
-        entry, options = self._records.entries[index], self._options[index]
+        entry, options = self.records.entries[index], self._options[index]
         with self._on_line(entry):
             history, query, reply = self._conversation(entry.value)
-            answers = answers_in(entry.value, self.answer_key, self._records.delimiter)
+            answers = answers_in(entry.value, self.answer_key, self.records.delimiter)
             answers = answers if self.answer_key else answers_of(reply)
             if self._template is None:
                 query = prompts.joined(query, entry.value, self.parts)
@@ -217,6 +237,15 @@ class _Reader:
                 raise PtsError("it holds a null character or half of a surrogate pair")
         return Question(str(index), query, answers, history, entry.value)
 
+    def refuse_unsent(self, questions: Sequence[Question]) -> None:
+        by_row = {int(q.item_id): q for q in questions}
+        rows = replace(self.records, entries={n: self.records.entries[n] for n in by_row})
+        asked = [
+            ("\n".join([*(m.content for m in q.history), q.query]), q.answers)
+            for q in by_row.values()
+        ]
+        refuse_unsent(rows, asked, self.columns, self.parts)
+
     def notes(self) -> Iterator[str]:
         if self.parts:
             yield f"Joined to each question: {', '.join(map(repr, self.parts))}."
@@ -225,7 +254,7 @@ class _Reader:
             yield f"Options: {', '.join(map(repr, columns))}{shuffled}."
         if self._first is not None:
             yield f"The answers are read as indices of options, where {self._first} is the first."
-        for line in self._records.totals[:3]:
+        for line in self.records.totals[:3]:
             yield f"Line {line} is a total, and is left out."
 
     def _letters(self, record: Record, answers: Sequence[str], options: Options) -> tuple[str, ...]:
@@ -240,7 +269,7 @@ class _Reader:
             said = prompts.Conversation((), "")
         else:
             said = prompts.conversation_in(value_of(record, self.query_key), self.query_key)
-        if said.reply is not None and column_name(self.query_key or "") not in _CHAT_KEYS:
+        if said.reply is not None and column_name(self.query_key or "") not in CHAT_KEYS:
             raise PtsError(
                 f"its {self.query_key} ends on a message from the assistant, "
                 "and a prompt must end on the user's"
@@ -273,4 +302,4 @@ class _Reader:
         try:
             yield
         except PtsError as error:
-            raise PtsError(f"{self._records.name}, line {entry.line}: {error}") from error
+            raise PtsError(f"{self.records.name}, line {entry.line}: {error}") from error

@@ -15,7 +15,7 @@ from pts.ingest.json_file import read_json
 from pts.store.files import file_hash
 
 CSV_SUFFIXES = (".csv", ".tsv")
-_FILE_SUFFIXES = (*CSV_SUFFIXES, ".jsonl", ".json", ".ndjson", ".parquet", ".txt", ".xlsx")
+_FILE_SUFFIXES = (*CSV_SUFFIXES, ".jsonl", ".json", ".ndjson", ".parquet", ".txt", ".xlsx", ".eval")
 _BATCH_ROWS = 1000
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from pts.collection.event_storage import EventStorage
 from pts.errors import PtsError, brief
+from pts.runners.forecast import Forecast
 from pts.runners.observer import Logged, Observer
 from pts.runners.settings import RunSettings, with_starter_budget
-from pts.store.catalog import connect
+from pts.store.catalog import connect, fetch, open_views
 from pts.store.runs import find_run
 from pts.store.warehouse import PathLike, Warehouse
 from pts.text import count_of
@@ -21,6 +22,8 @@ class Run:
 
     run_id: str
     warehouse: Path
+    estimate: dict[str, float] | None = None
+    """After `dry_run`: the `tokens`, `seconds` and `bytes` that the whole run is likely to take."""
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -63,9 +66,25 @@ def search(
     from pts.runners.driver import run_job
     from pts.runners.jobs.search import Search
 
-    done = Run(run_job(Search(settings, warehouse, observer)), warehouse.path.absolute())
-    if earlier is not None:
+    job = Search(settings, warehouse, observer)
+    run_id = run_job(job)
+    estimate = _estimate(job.forecast, warehouse, run_id) if settings.dry_run else None
+    done = Run(run_id, warehouse.path.absolute(), estimate)
+    if earlier is not None and not settings.dry_run:
         earlier.add_events(done.events)
         earlier.save()
         observer.note(f"{output_path} now holds {count_of(len(earlier), 'event')}.")
     return done
+
+
+def _estimate(forecast: Forecast, warehouse: Warehouse, run_id: str) -> dict[str, float]:
+    """Time and disk are taken to grow with the tokens, as they have so far."""
+    with open_views(warehouse, ["run_costs"]) as connection:
+        (cost,) = fetch(connection, "from run_costs where run_id = ?", run_id) or [{}]
+    tokens, own = cost.get("tokens") or 0, [s for s in warehouse.segments() if s.run_id == run_id]
+    growth = 1 + (forecast.tokens_left or 0) / max(1, tokens)
+    return {
+        "tokens": round(tokens * growth),
+        "seconds": (cost.get("seconds") or 0) * growth,
+        "bytes": round(sum(s.size * (growth if s.table == "rollouts" else 1) for s in own)),
+    }

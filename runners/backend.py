@@ -3,16 +3,19 @@
 `--backend NAME` is the subclass of `Backend` that the module `pts.runners.backends.NAME` defines.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from pts.errors import PtsError
 from pts.runners import backends
 from pts.runners.discovery import subclass_in
 from pts.runners.observer import Observer
 from pts.runners.settings import USUAL_ORDER, BackendSettings, Cut, SamplingSettings
+from pts.schema.ids import derive_seed
 from pts.schema.records import FinishReason
+
+_T = TypeVar("_T")
 
 TokenIds = tuple[int, ...]
 Ability = Literal["hidden states", "edits of activations"]
@@ -21,6 +24,9 @@ Run = Mapping[str, Any]
 
 UNKNOWN_PROB = 0.0
 """Stands for a probability that is not known. It bounds nothing, and views show null."""
+
+PLANNED_TOKENS = 512
+"""Under an automatic budget, a batch size is for rollouts of this length."""
 
 _BATCHES_IN_A_CALL = 4
 """A sampler refills its batch from the rest of a call. A kill loses the call in flight."""
@@ -60,14 +66,29 @@ class Request:
     edit: Edit | None = None
     needs_probs: bool = False
     """Whether its tokens' probabilities are worth a cost, as they are for a trace."""
+    suffix: TokenIds = ()
+    """Text that is put in the model's mouth after the prefix. It takes none of the room."""
+    backend: "Backend | None" = None
+    """If it is not for the run's own."""
+    preview: "Callable[[Completion], object] | None" = None
 
     @property
     def context(self) -> TokenIds:
-        return self.prompt + self.prefix.generated_ids
+        return self.prompt + self.prefix.generated_ids + self.suffix
 
     @property
     def room(self) -> int:
+        assert self.sampling.max_new_tokens is not None
         return self.sampling.max_new_tokens - self.prefix.length
+
+    def after(self, generated: TokenIds, room: int) -> "Request":
+        """Return a request for more, after all that its rollout has generated."""
+        is_shared = len(generated) == self.prefix.length
+        prompt, prefix = (
+            (self.prompt, self.prefix) if is_shared else (self.prompt + generated, Prefix())
+        )
+        sampling = self.sampling.model_copy(update={"max_new_tokens": prefix.length + room})
+        return Request(prompt, prefix, derive_seed(self.seed, len(generated)), sampling, self.edit)
 
 
 class Completion(NamedTuple):
@@ -78,6 +99,17 @@ class Completion(NamedTuple):
     finish_reason: FinishReason
 
 
+class Scores(NamedTuple):
+    """Of each token of a text."""
+
+    probs: Sequence[float]
+    """The sampler's, which is 0 for a token that it could not draw."""
+    log_probs: Sequence[float]
+    """The model's own."""
+
+
+Asking = Generator[Request, Completion, _T]
+"""Work that makes requests, one after another."""
 Preview = Callable[[Request, Completion], object]
 """May hear of a completion before its batch has ended. What it raises ends the batch."""
 
@@ -111,11 +143,11 @@ class Backend:
 
     def __init__(self, settings: BackendSettings, observer: Observer) -> None:
         self.settings, self.observer = settings, observer
-        self.batch_size = 1
-        """The driver sets this to the run's."""
+        self.batch_size, self.planned_tokens = 1, PLANNED_TOKENS
+        """The driver sets these to the run's. A batch holds so many rollouts of so many tokens."""
         self.has_slow_previews = False
         """Whether grading may wait on something, and so had better overlap with sampling."""
-        self._waiting: dict[tuple[SamplingSettings, Edit | None], list[Request]] = {}
+        self._waiting: dict[tuple[bool, SamplingSettings, Edit | None], list[Request]] = {}
 
     def identity(self, runs: Sequence[Run]) -> dict[str, Any]:
         """Return what of it affects results. It may know its model again from one of `runs`."""
@@ -133,16 +165,40 @@ class Backend:
         return sampling.truncation_order or USUAL_ORDER
 
     def sample(self, requests: Sequence[Request], preview: Preview) -> Sequence[Completion]:
-        """Complete requests that share their sampler settings and their edit."""
+        """Complete requests that share their distribution and their edit."""
         raise NotImplementedError
 
-    def submit(self, request: Request) -> None:
-        self._waiting.setdefault((request.sampling, request.edit), []).append(request)
+    def score(
+        self, prompt: TokenIds, generated: TokenIds, sampling: SamplingSettings
+    ) -> Scores | None:
+        """Say how likely a text is, if it can."""
+        return None
+
+    def rows_for(self, requests: Sequence[Request]) -> int:
+        """Return how many of these fit in a batch."""
+        longest = max(self.planned_tokens, *(r.prefix.length + r.room for r in requests))
+        return max(1, self.batch_size * self.planned_tokens // longest)
+
+    def submit(self, request: Request, *, follows: bool = False) -> None:
+        """One that `follows` an earlier one up goes before the others."""
+        distribution = request.sampling.model_copy(update={"max_new_tokens": None})
+        self._waiting.setdefault((follows, distribution, request.edit), []).append(request)
 
     def collect(self, preview: Preview) -> list[tuple[Request, Completion]]:
         """Wait for some of the submitted requests. What it returns is committed together."""
-        kind, waiting = next(iter(self._waiting.items()))
-        call = waiting[: self.batch_size * _BATCHES_IN_A_CALL]
+        kind, waiting = max(self._waiting.items(), key=lambda item: item[0][0])
+        call = waiting[: self.rows_for(waiting) * _BATCHES_IN_A_CALL]
+        # Each distinct prompt is held for the whole call.
+        prompts, free = (
+            set[TokenIds](),
+            self.batch_size * max(self.planned_tokens, PLANNED_TOKENS) // 2,
+        )
+        for number, request in enumerate(call):
+            free -= len(request.prompt) * (request.prompt not in prompts)
+            prompts.add(request.prompt)
+            if free < 0 and len(prompts) > 1:
+                call = call[:number]
+                break
         del waiting[: len(call)]
         if not waiting:
             del self._waiting[kind]

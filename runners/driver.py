@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from pts.errors import PtsError
 from pts.runners.backend import Run
+from pts.runners.forecast import Forecast, Meter, OutOfTokensError
 from pts.runners.job import Job, Task
 from pts.runners.observer import Observer
 from pts.runners.scheduling import Output
@@ -26,6 +27,9 @@ from pts.store.writer import Writer
 
 AnyJob = Job[Any, Any]
 
+_TOKENS_BY_UNIT = """distinct question_index,
+    sum(sampled_tokens) over (partition by question_index)::bigint as sampled_tokens"""
+
 
 class _Result(NamedTuple):
     output: Output
@@ -36,7 +40,8 @@ class _Result(NamedTuple):
 def run_job(job: AnyJob) -> str:
     """Run the job, or resume it, or find it complete. Return the run's id."""
     warehouse, observer = job.warehouse, job.observer
-    with open_workers(job.settings, partial(_loaded, job), observer) as workers:
+    meter, job.forecast = Meter(observer), Forecast(len(job.units))
+    with open_workers(job.settings, partial(_loaded, job), meter) as workers:
         try:
             runs = list_runs(warehouse)
             manifest = workers.call(lambda own: manifest_of(own, runs))
@@ -49,10 +54,14 @@ def run_job(job: AnyJob) -> str:
             job.begin(manifest, earlier.get("started_at") or datetime.now(UTC))
             observer.note(_announcement(manifest, is_begun=bool(earlier)))
             with RunWriter(Writer(warehouse), manifest) as run:
-                _fill(job, run, workers)
+                try:
+                    _fill(job, run, workers, meter)
+                except OutOfTokensError:
+                    run.stopped_by = "--max-tokens"
             return run_id
         finally:
             job.close()
+            job.observer = observer
 
 
 def manifest_of(job: AnyJob, runs: Sequence[Run]) -> Manifest:
@@ -71,9 +80,14 @@ def manifest_of(job: AnyJob, runs: Sequence[Run]) -> Manifest:
     )
 
 
-def _fill(job: AnyJob, run: RunWriter, workers: Workers[AnyJob]) -> None:
+def _fill(job: AnyJob, run: RunWriter, workers: Workers[AnyJob], meter: Meter) -> None:
     """Units end in any order and are stored in theirs, so those stored are always the first."""
     done = 0 if job.repeats else units_done(job.warehouse, run.run_id)
+    forecast, options = job.forecast, vars(job.settings)
+    _count(forecast, run.stored("rollouts", _TOKENS_BY_UNIT))
+    forecast.ended.update(range(done))
+    meter.left = (options.get("max_tokens") or meter.left) - forecast.spent.total()
+    run.stopped_by = "--dry-run" if options.get("dry_run") else None
     job.observer.start(len(job.units), done=done, unit=job.unit_name)
     perform = partial(_perform, run.manifest, job.today, is_checked=workers.are_remote)
     ended, first = InOrder[_Result](done), 0
@@ -96,8 +110,24 @@ def _fill(job: AnyJob, run: RunWriter, workers: Workers[AnyJob]) -> None:
                 run.add_tables(ready.tables, units=ready.output.units)
             if output.commits:
                 run.flush()
-            job.observer.advance_to(ended.count + output.under_way)
+            _note(forecast, result)
+            job.observer.advance_to(ended.count, forecast.tokens_left)
         run.flush()
+
+
+def _note(forecast: Forecast, result: _Result) -> None:
+    output, rollouts = result.output, result.tables.get("rollouts")
+    if rollouts is not None:
+        _count(forecast, rollouts.select(["question_index", "sampled_tokens"]).to_pylist())
+    if output.expects is not None:
+        forecast.guesses[output.units[0]] = output.expects
+    if output.is_final:
+        forecast.ended.add(output.units[0])
+
+
+def _count(forecast: Forecast, rollouts: Iterable[dict[str, Any]]) -> None:
+    for row in rollouts:
+        forecast.spent[row["question_index"]] += row["sampled_tokens"] or 0
 
 
 def _loaded(job: AnyJob, observer: Observer) -> AnyJob:

@@ -9,8 +9,8 @@ from pts.ingest.answers import answers_of
 from pts.ingest.entries import column_name
 from pts.ingest.named_records import value_of
 from pts.ingest.questions import Question, QuestionSet
+from pts.runners.job_settings import BankSettings
 from pts.runners.question_sets import read_dataset
-from pts.runners.settings import BankSettings
 from pts.schema.ids import derive_seed
 
 Condition = dict[str, str | None]

@@ -12,12 +12,24 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import pyarrow as pa
 
 from pts.errors import PtsError
-from pts.runners.backend import Ability, Backend, Run, TokenIds, backend_named
+from pts.ingest.questions import Question
+from pts.runners.backend import PLANNED_TOKENS, Ability, Backend, Run, TokenIds, backend_named
 from pts.runners.fields import Settings
+from pts.runners.forecast import Forecast
+from pts.runners.grade import Grade
+from pts.runners.grading.behaviour import Judge
+from pts.runners.grading.judging import open_judge
+from pts.runners.grading.types import Grader
 from pts.runners.observer import Observer
-from pts.runners.rollouts import STORED_COLUMNS, Grade, Rollouts, Steps
-from pts.runners.scheduling import Output, Records, schedule
-from pts.runners.settings import BackendChoice, BackendSettings, SamplingSettings
+from pts.runners.rollouts import STORED_COLUMNS, Rollouts
+from pts.runners.scheduling import Output, Records, Steps, schedule
+from pts.runners.settings import (
+    BackendChoice,
+    BackendSettings,
+    Behaviour,
+    SamplingSettings,
+    WhenCut,
+)
 from pts.schema.ids import derive_seed, digest
 from pts.schema.records import Manifest
 from pts.store.run_writer import RunWriter
@@ -73,6 +85,8 @@ class Job(Generic[S, U]):
     units: Sequence[U]
     run: Manifest
     today: datetime
+    forecast: Forecast
+    """The driver keeps this."""
 
     def __init__(self, settings: S, warehouse: Warehouse, observer: Observer) -> None:
         """Read and check the inputs, with no model."""
@@ -136,12 +150,11 @@ class SamplingJob(Job[B, U]):
 
     backend: Backend
     traces_per_unit = 1
-    expected_rollouts = math.inf
-    """Of each unit: a guess, for showing progress."""
 
     def __init__(self, settings: B, warehouse: Warehouse, observer: Observer) -> None:
         super().__init__(settings, warehouse, observer)
         self._backend_type = backend_named(settings.backend, self.needs())
+        self._judges: dict[Behaviour, Backend] = {}
 
     def needs(self) -> dict[Ability, str]:
         """Name what needs more of the backend than sampling."""
@@ -181,7 +194,8 @@ class SamplingJob(Job[B, U]):
             backend.runtime(sampling)
             | {"model_id": backend.model.model_id, "model_revision": identity["model_revision"]}
             | {"batch_size": batch_size},
-            {"questions_at_once": settings.questions_at_once or min(usual, a_workers)},
+            {"questions_at_once": settings.questions_at_once or min(usual, a_workers)}
+            | {"planned_tokens": sampling.max_new_tokens or PLANNED_TOKENS},
         )
 
     def resumed(self, manifest: Manifest, earlier: Run) -> Manifest:
@@ -201,6 +215,7 @@ class SamplingJob(Job[B, U]):
         super().begin(run, started_at)
         if hasattr(self, "backend"):  # which the driver of Ray's workers has not
             self.backend.batch_size = run.batch_size or 1
+            self.backend.planned_tokens = run.settings["planned_tokens"]
             self.backend.has_slow_previews = ":" in (run.grader or "")
 
     def task(self, number: int, unit: U) -> Task[U]:
@@ -212,13 +227,29 @@ class SamplingJob(Job[B, U]):
 
     def perform(self, tasks: Iterable[Task[U]]) -> Iterator[Output]:
         units = ((task.number, self.steps(task)) for task in tasks)
-        return schedule(
-            units, self.backend, at_once=self.at_once(), expected_rollouts=self.expected_rollouts
-        )
+        is_dry = getattr(self.settings, "dry_run", False)
+        return schedule(units, self.backend, at_once=self.at_once(), pilots_only=is_dry)
 
     def steps(self, task: Task[U]) -> Steps[Records]:
         """Return a unit's records, which are committed together. Its rollouts already are."""
         raise NotImplementedError
+
+    def grade_of(
+        self, grader: Grader, question: Question, prompt: TokenIds, when_cut: WhenCut
+    ) -> Grade:
+        model = self.backend.model
+        judge = self.judge_backend(grader) if isinstance(grader, Judge) else None
+        return Grade(
+            grader, question, model.tokenizer, prompt, model.context_window, when_cut, judge
+        )
+
+    def judge_backend(self, judge: Judge) -> Backend:
+        if not judge.settings.has_a_judge_apart:
+            return self.backend
+        if judge.settings not in self._judges:
+            own = vars(self.backend_settings())
+            self._judges[judge.settings] = open_judge(judge.settings, own, self.observer)
+        return self._judges[judge.settings]
 
     def rollouts(
         self,
@@ -243,5 +274,7 @@ class SamplingJob(Job[B, U]):
         )
 
     def close(self) -> None:
+        for backend in self._judges.values():
+            backend.close()
         if hasattr(self, "backend"):
             self.backend.close()

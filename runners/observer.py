@@ -16,8 +16,8 @@ class Observer:
     def start(self, total: int, *, done: int = 0, unit: str) -> None:
         """There are `total` units of work, of which an earlier attempt finished `done`."""
 
-    def advance_to(self, done: float) -> None:
-        """This many units are finished; a fraction is an estimate."""
+    def advance_to(self, done: float, tokens_left: float | None = None) -> None:
+        """This many units are finished, and the others may take so many tokens."""
 
     def count_tokens(self, count: int) -> None:
         """This many tokens were just sampled."""

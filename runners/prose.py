@@ -5,9 +5,11 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import pairwise
 
-_END = re.compile(r"""[.!?]["'”’)\]*]{0,4}(?=\s)|[。！？]|</think>|\n""")
-_TRAILER = re.compile(r"(?:\s*(?:</think>|\\\]))?(?:\s*\n)?")
-_CONTENT = re.compile(r"</?think>|([^\W_])")
+from pts.runners.thinking import CLOSES, OPENS
+
+_END = re.compile(rf"""[.!?]["'”’)\]*]{{0,4}}(?=\s)|[。！？]|{CLOSES}|\n|(?={OPENS})""")
+_TRAILER = re.compile(rf"(?:\s*(?:{CLOSES}|\\\]))?(?:\s*\n)?")
+_CONTENT = re.compile(rf"{CLOSES}|{OPENS}|([^\W_])")
 _NOT_AN_END = re.compile(
     r"""(?:
         \b(?:Mrs?|Ms|Dr|Prof|St|Mt|Jr|vs|approx|e\.g|i\.e|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.
@@ -41,7 +43,7 @@ def sentence_breaks(text: str) -> Iterator[tuple[int, int]]:
         following = bisect_left(content, start)
         if following == len(content) or content[following] >= match.start():
             continue
-        if match[0][0] in ".!" and not _ends_sentence(text, match.start() + 1):
+        if match[0].startswith((".", "!")) and not _ends_sentence(text, match.start() + 1):
             continue
         start = _TRAILER.match(text, match.end()).end()  # type: ignore[union-attr]
         if start <= content[-1]:

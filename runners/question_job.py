@@ -5,14 +5,18 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet
+from pts.ingest.traces.given import GivenTrace
 from pts.runners.backend import Run, TokenIds
+from pts.runners.grading.behaviour import Judge
 from pts.runners.grading.calibration import calibrate_first
 from pts.runners.grading.choose import Grading, choose_graders, describe_data
 from pts.runners.grading.gates import Checks
+from pts.runners.grading.judging import judge_identity
 from pts.runners.grading.types import Grader, UnsuitableQuestionError
 from pts.runners.job import Description, SamplingJob, Task
 from pts.runners.prompting import Prompter
-from pts.runners.settings import QuestionSettings
+from pts.runners.rollouts import Rollouts
+from pts.runners.settings import Behaviour, QuestionSettings
 from pts.schema.ids import digest
 from pts.schema.records import QuestionRecord
 
@@ -22,6 +26,7 @@ Q = TypeVar("Q", bound=QuestionSettings)
 class Asked(NamedTuple):
     question: Question
     grader: Grader | None
+    traces: Sequence[GivenTrace] = ()
 
 
 class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
@@ -31,7 +36,10 @@ class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
     def take(self, dataset: QuestionSet, checks: Checks | None) -> None:
         """Choose the graders and, given `checks`, calibrate them, before any model is loaded."""
         needs_grader = getattr(self.settings, "measures_success", False)
-        grading = choose_graders(self.settings.oracle, dataset, required=needs_grader)
+        own = self.settings if isinstance(self.settings, Behaviour) else None
+        grading = choose_graders(
+            self.settings.oracle, dataset, required=needs_grader, behaviour=own
+        )
         self.observer.note(describe_data(dataset, grading))
         if checks:
             self.calibration = calibrate_first(
@@ -41,16 +49,16 @@ class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
 
     def take_graded(self, dataset: QuestionSet, grading: Grading) -> None:
         self.units = list(map(Asked, dataset.questions, grading.graders))
+        self._grading = grading
         self._data = Description(
-            {"graders": digest(grading.identity)},
+            {},
             {
                 "dataset_id": dataset.dataset_id,
                 "data_hash": dataset.data_hash,
                 "grader": grading.name,
             },
             {"query_key": dataset.query_key, "answer_key": dataset.answer_key}
-            | {"calibration": self.calibration}
-            | grading.settings,
+            | {"calibration": self.calibration},
         )
 
     def load(self) -> None:
@@ -60,25 +68,35 @@ class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
 
     def describe(self, runs: Sequence[Run]) -> Description:
         lengths, problems = [], []
-        for question, _ in self.units:
+        for unit in self.units:
             try:
-                lengths.append(len(self.prompt(question)))
+                lengths.append(len(self.prompt(unit)))
             except UnsuitableQuestionError as error:
                 problems.append(error)
         if not lengths:
             raise PtsError(f"no question can be sampled: {problems[0]}")
         own = self.prompter.identity | {"truncation_order": self.sampling.truncation_order}
-        return (
-            self.describe_backend(runs, self.sampling, max(lengths)) | self._data | Description(own)
-        )
+        grading, judge, notes = self._grading, self._grading.graders[0], dict[str, Any]()
+        if isinstance(judge, Judge):
+            notes["judged_by"] = judge_identity(self.judge_backend(judge), runs)
+            grading = grading.judged_by(notes["judged_by"]["model_revision"])
+        graders = Description({"graders": digest(grading.identity)}, {}, notes | grading.settings)
+        described = self.describe_backend(runs, self.sampling, max(lengths))
+        return described | self._data | graders | Description(own)
 
-    def prompt(self, question: Question) -> TokenIds:
-        return self.prompter.encode(question.query, question.history, today=self.today)
+    def prompt(self, unit: Asked) -> TokenIds:
+        return self.prompter.of_question(unit.question, today=self.today)
+
+    def rollouts_of(self, task: Task[Asked], prompt: TokenIds, **options: Any) -> Rollouts:
+        """Return the question's rollouts, which its grader grades."""
+        (question, grader, _), when_cut = task.unit, vars(self.settings).get("when_cut", "force")
+        grade = self.grade_of(grader, question, prompt, when_cut) if grader else None
+        return self.rollouts(task, question.item_id, prompt, self.sampling, grade, **options)
 
     def record(
-        self, task: Task[Asked], prompt: TokenIds | None, skip_reason: str | None
+        self, task: Task[Asked], rollouts: Rollouts | None, skip_reason: str | None = None
     ) -> QuestionRecord:
-        question, grader = task.unit
+        question, grader, _ = task.unit
         return QuestionRecord(
             run_id=self.run.run_id,
             question_index=task.number,
@@ -86,7 +104,9 @@ class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
             query=question.query,
             answers=question.answers,
             grader=grader.name if grader else None,
-            prompt_length=len(prompt) if prompt else None,
+            prompt_length=len(rollouts.prompt) if rollouts else None,
+            max_new_tokens=rollouts.sampling.max_new_tokens if rollouts else None,
+            stops=question.stops or None,
             skip_reason=skip_reason,
             history=[message._asdict() for message in question.history] or None,
             source_id=question.source_id,

@@ -8,16 +8,25 @@ from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.backend import Backend, Run, TokenIds
 from pts.runners.fields import flag_of
+from pts.runners.grading.behaviour import Judge, behaviour_grader
 from pts.runners.grading.built_in import GRADER_VERSION
+from pts.runners.grading.by_query import GraderOf, graders_by_query
 from pts.runners.grading.choose import OF_PYTHON, choose_graders
-from pts.runners.grading.judge import Judge, judge_of
+from pts.runners.grading.judging import judge_identity
 from pts.runners.grading.types import Grader
 from pts.runners.job import Description, SamplingJob, Task, U
 from pts.runners.models.text import prompt_within
 from pts.runners.observer import Observer, SaysOnce
 from pts.runners.places import Placed, Places, UnverifiableError
-from pts.runners.rollouts import Rollouts, grading_of
-from pts.runners.settings import BackendSettings, Resampling, SamplingSettings
+from pts.runners.rollouts import Rollouts
+from pts.runners.settings import (
+    BackendSettings,
+    Behaviour,
+    Distribution,
+    Resampling,
+    SamplingSettings,
+    WhenCut,
+)
 from pts.schema.events import CausalReasoningEvent
 from pts.store.runs import run_rows
 from pts.store.warehouse import Warehouse
@@ -35,6 +44,7 @@ class Judged(NamedTuple):
     sampling: SamplingSettings
     question: Question
     grader: Grader
+    when_cut: WhenCut
 
     @property
     def grader_version(self) -> str | None:
@@ -44,6 +54,7 @@ class Judged(NamedTuple):
     @property
     def identity(self) -> dict[str, Any]:
         own = {"answers": self.question.answers, "grader": self.grader.name}
+        own["when_cut"] = self.when_cut
         return own | {"grader_version": self.grader_version} | self.sampling.model_dump(mode="json")
 
 
@@ -64,40 +75,52 @@ class Sites:
         settings: Resampling,
         warehouse: Warehouse | None,
         observer: Observer,
-        judge: Judge | None = None,
+        grader_of: GraderOf | None = None,
     ) -> None:
-        self._settings, self._warehouse, self._given = settings, warehouse, judge
+        self._settings, self._warehouse, self._given = settings, warehouse, grader_of
         self.places, self._once = Places(warehouse), SaysOnce(observer)
         self._question = lru_cache(maxsize=1)(self._read_question)
+        self._row = lru_cache(maxsize=1)(self._read_row)
 
     def judged(self, event: CausalReasoningEvent) -> Judged:
         placed = self.places.of(event)
-        own = placed.place and self._question(placed.run["run_id"], placed.place.question_index)
-        graded = own or self._judge(event.query or "")
+        row = placed.place and self._row(placed.run["run_id"], placed.place.question_index)
+        own = row and self._question(row["run_id"], row["question_index"])
+        graded = own or self._grader_of(event.query or "")
         if graded is None:
             raise UnverifiableError("no gold answer is known for its question; see --dataset")
-        given = self._settings.sampling
-        sampling = SamplingSettings.taken_from(placed.run["settings"]) if placed.place else given
-        self._once.note(f"Sampler: {sampling.model_dump(exclude={'truncation_order'})}.")
-        for name in self._settings.model_fields_set & SamplingSettings.model_fields.keys():
-            if getattr(sampling, name) != getattr(given, name):
-                self._warn_unused(name, getattr(sampling, name))
-        return Judged(placed, sampling, *graded)
+        given = vars(self._settings)
+        kept = placed.run["settings"] if row else given
+        budget = row and row["max_new_tokens"]
+        sampling = SamplingSettings.taken_from(
+            kept | ({"max_new_tokens": budget} if budget else {})
+        )
+        self._once.note(f"Sampler: {vars(Distribution.taken_from(sampling))}.")
+        used = vars(sampling) | {"when_cut": kept.get("when_cut", given["when_cut"])}
+        for name in self._settings.model_fields_set & used.keys():
+            if used[name] != given[name]:
+                self._warn_unused(name, used[name])
+        return Judged(placed, sampling, *graded, used["when_cut"])
 
     @cached_property
-    def _judge(self) -> Judge:
-        return self._given or judge_of(self._settings, self._once)
+    def _grader_of(self) -> GraderOf:
+        return self._given or graders_by_query(self._settings, self._once)
 
     def _warn_unused(self, name: str, kept: object) -> None:
         self._once.warn(f"{flag_of(name)} is not used: a run's events keep its {kept}.")
 
-    def _read_question(self, run_id: str, index: int) -> tuple[Question, Grader] | None:
+    def _read_row(self, run_id: str, index: int) -> dict[str, Any]:
         assert self._warehouse is not None
-        (row,) = run_rows(self._warehouse, run_id, "questions", "*", question=index)
+        return run_rows(self._warehouse, run_id, "questions", "*", question=index)[0]
+
+    def _read_question(self, run_id: str, index: int) -> tuple[Question, Grader] | None:
+        row = self._row(run_id, index)
         settings, given = self.places.runs[run_id]["settings"], self._settings.oracle
         own, question = settings["oracle"], Question.of_row(row)
         if row["grader"] is None or own == OF_PYTHON:  # a latent run needs no answers
             return None
+        if behaviour := behaviour_grader(Behaviour.of_run(settings, self._settings.judge_base_url)):
+            return question, behaviour
         if ":" not in own and settings.get("grader_version") != GRADER_VERSION:
             raise PtsError(
                 f"run {run_id[:12]} was graded by an earlier version of the built-in "
@@ -140,8 +163,13 @@ class ResamplingJob(SamplingJob[R, U], Generic[R, U]):
     ) -> Description:
         for _, judged in events:
             judged.placed.refuse_other(self.backend.model, self.settings)
+        judges = {j.grader: j.placed.run for _, j in events if isinstance(j.grader, Judge)}
+        for judge, run in judges.items():
+            now = judge_identity(self.judge_backend(judge), [run])["model_revision"]
+            if now != run["settings"]["judged_by"]["model_revision"]:
+                raise PtsError(f"the judge's model has changed since run {run['run_id'][:12]}")
         samplers = dict.fromkeys(self.as_sampled(judged.sampling) for _, judged in events)
-        widest = max(samplers, key=lambda sampling: sampling.max_new_tokens)
+        widest = max(samplers, key=lambda sampling: sampling.max_new_tokens or 0)
         # A token seldom has under two characters.
         longest = max(
             j.placed.place.prompt_length if j.placed.place else len(j.placed.event.context) // 2
@@ -166,16 +194,17 @@ class ResamplingJob(SamplingJob[R, U], Generic[R, U]):
         )
         if prompt is None:
             raise UnverifiableError("its context does not hold its question")
-        budget, window = judged.sampling.max_new_tokens, model.context_window
-        if len(context) - len(prompt) >= budget:
+        written = len(context) - len(prompt)
+        budget, window = judged.sampling.max_new_tokens or written + 2, model.context_window
+        if written >= budget:
             raise UnverifiableError("its context is past --max-new-tokens")
         if window is not None and len(prompt) + budget > window:
             raise UnverifiableError("its prompt and --max-new-tokens do not fit the model's window")
         return Site(judged, prompt, context)
 
     def rollouts_at(self, task: Task[U], name: str, site: Site) -> Rollouts:
-        _, sampling, question, grader = site.judged
-        grade = grading_of(grader, question, self.backend.model.tokenizer, site.prompt)
+        _, sampling, question, grader, when_cut = site.judged
+        grade = self.grade_of(grader, question, site.prompt, when_cut)
         return self.rollouts(
             task, name, site.prompt, self.as_sampled(sampling), grade, needed=lambda _: 1
         )

@@ -1,18 +1,20 @@
-"""The groups of settings that jobs share, and those of each job. Nothing here needs torch."""
+"""The groups of settings that jobs share, and those of a search. Nothing here needs torch."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from contextlib import suppress
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from pts.errors import PtsError
 from pts.runners.fields import Layers, Positive, Settings, flag_of, setting
 from pts.schema.values import Probability
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STARTER_BUDGET: dict[str, Any] = {
     "system_prompt": "You are a helpful assistant.",
-    "max_new_tokens": 64,
     "num_samples": 40,
     "max_generations": 2,
     "max_examples": 4,
@@ -21,6 +23,7 @@ STARTER_BUDGET: dict[str, Any] = {
 
 WORKSPACE_FRACTION = (0.38, 0.92)
 
+WhenCut = Literal["force", "wrong", "as_it_stands"]
 Cut = Literal["top_k", "top_p", "min_p"]
 USUAL_ORDER: tuple[Cut, ...] = ("top_k", "top_p", "min_p")
 """That of transformers."""
@@ -28,6 +31,12 @@ USUAL_ORDER: tuple[Cut, ...] = ("top_k", "top_p", "min_p")
 _PLAIN_URL = re.compile(
     r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::(?P<port>\d{1,5}))?(?:/[\w./~%-]*)?"
 )
+
+
+def _is_plain_url(text: str | None) -> bool:
+    url = _PLAIN_URL.fullmatch(text or "")
+    return url is not None and int(url["port"] or 0) < 2**16
+
 
 # The model
 
@@ -87,6 +96,8 @@ class Execution(Settings):
 
 
 class ServerSettings(Settings):
+    key_variable: ClassVar[str] = "OPENAI_API_KEY"
+
     base_url: str | None = setting(None, "The server, as in http://localhost:8000/v1.", in_id="no")
     served_model: str | None = setting(
         None, "Its name for the model.", shown="its only one", in_id="content"
@@ -114,8 +125,7 @@ class BackendChoice(ServerSettings, Execution):
                 raise ValueError(
                     f"{flag_of(name)} is for --backend {'local' if is_served else 'openai'}"
                 )
-        url = _PLAIN_URL.fullmatch(self.base_url or "")
-        if is_served and (url is None or int(url["port"] or 0) >= 2**16):
+        if is_served and not _is_plain_url(self.base_url):
             raise ValueError(
                 "--backend openai needs a --base-url such as http://localhost:8000/v1, with no "
                 "password or query, since it is stored; a key goes in OPENAI_API_KEY"
@@ -158,6 +168,98 @@ class DataSettings(HubSplit):
     oracle: str = setting(
         "auto", "The grader: math, exact, short, choice or module:function.", in_id="content"
     )
+
+
+class TraceSource(Settings):
+    traces: str | None = setting(
+        None,
+        "Traces that you have: a file, a log or a dataset, or another run's id.",
+        in_id="content",
+        min_length=1,
+    )
+    response_key: str | None = setting(
+        None, "The traces' column.", shown="guessed", in_id="content"
+    )
+    only: Literal["wrong", "right"] | None = setting(
+        None, "Take only the wrong traces, or the right ones.", in_id="content"
+    )
+    where: str | None = setting(
+        None, "Take only those whose fields fit, as in 'label >= 0'.", in_id="content", min_length=1
+    )
+
+    @model_validator(mode="after")
+    def _check_choosing(self) -> Self:
+        for name in ("response_key", "only", "where"):
+            if getattr(self, name) and not self.traces:
+                raise ValueError(f"{flag_of(name)} is for --traces")
+        return self
+
+
+class JudgeAddress(Settings):
+    judge_base_url: str | None = setting(None, "The judge's server.", in_id="no")
+
+    @model_validator(mode="after")
+    def _check_address(self) -> Self:
+        if self.judge_base_url and not _is_plain_url(self.judge_base_url):
+            raise ValueError("--judge-base-url is as in http://localhost:8001/v1, with no password")
+        return self
+
+
+class Behaviour(JudgeAddress):
+    """An outcome that needs no gold answer."""
+
+    pattern: str | None = setting(
+        None, "The outcome is that this regular expression is found.", in_id="content", min_length=1
+    )
+    judge: str | None = setting(
+        None, "The outcome is a model's yes to this question.", in_id="content", min_length=1
+    )
+    read: Literal["all", "reply", "thought"] = setting(
+        "all", "What a pattern or judge reads: all, reply or thought.", in_id="content"
+    )
+    outcome_name: str | None = setting(
+        None, "What output calls it, as in apology.", pattern=r"^[\w -]{1,40}$"
+    )
+    judge_model: str | None = setting(
+        None, "The judge.", shown="--model", in_id="content", min_length=1
+    )
+    judge_backend: str | None = setting(
+        None, "Its backend.", shown="openai, given its server", in_id="content"
+    )
+    judge_served_model: str | None = setting(None, "Its server's name for it.", in_id="content")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_outcome(cls, values: dict[str, Any]) -> dict[str, Any]:
+        usual = "match" if values.get("pattern") else "yes" if values.get("judge") else None
+        return values | {"outcome_name": values.get("outcome_name") or usual} if usual else values
+
+    @model_validator(mode="after")
+    def _check_outcome(self) -> Self:
+        has_oracle = getattr(self, "oracle", None) not in (None, "auto")
+        if bool(self.pattern) + bool(self.judge) + has_oracle > 1:
+            raise ValueError("a run has one outcome: give one of --oracle, --pattern and --judge")
+        if self.read != "all" and not (self.pattern or self.judge):
+            raise ValueError("--read is for --pattern or --judge")
+        for name in ("judge_model", "judge_backend", "judge_served_model"):
+            if getattr(self, name) and not self.judge:
+                raise ValueError(f"{flag_of(name)} is for --judge")
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise ValueError(f"--pattern is no regular expression: {error}") from error
+        return self
+
+    @staticmethod
+    def of_run(settings: dict[str, Any], judge_base_url: str | None) -> "Behaviour":
+        """Where text is sent is never taken from a manifest."""
+        if settings.get("judge_base_url") and not judge_base_url:
+            raise PtsError("this run's judge was on a server; say where with --judge-base-url")
+        return Behaviour.taken_from(settings | {"judge_base_url": judge_base_url})
+
+    @property
+    def has_a_judge_apart(self) -> bool:
+        return bool(self.judge and (self.judge_model or self.judge_backend or self.judge_base_url))
 
 
 class GoldTemplate(Settings):
@@ -205,13 +307,21 @@ class Distribution(Settings):
 
 
 class SamplingSettings(Distribution):
-    max_new_tokens: Positive = setting(512, "Counted from the prompt's end.")
+    max_new_tokens: Positive | None = setting(
+        None, "Counted from the prompt's end.", shown="what each question needs"
+    )
     truncation_order: tuple[Cut, ...] | None = setting(None, None, in_id="content")
     """After temperature. A new run takes its backend's, and records it."""
 
     @property
     def sampling(self) -> "SamplingSettings":
         return SamplingSettings.taken_from(self)
+
+
+class Cutting(Settings):
+    when_cut: WhenCut = setting(
+        "force", "At that limit: force an answer, count it as wrong, or grade it as_it_stands."
+    )
 
 
 class Samples(Seeded, SamplingSettings):
@@ -229,9 +339,34 @@ class QuestionSettings(Samples, PromptFormat, GoldTemplate, DataSettings, Backen
         False, "Go on without checking the grader on gold answers.", in_id="no"
     )
     system_prompt: str | None = setting(None, "A system message.", shown="the template's")
+    template_arg: tuple[str, ...] = setting(
+        (), "For the chat template, as in enable_thinking=false; repeatable.", in_id="content"
+    )
+
+    @field_validator("template_arg", mode="before")
+    @classmethod
+    def _spell_arguments(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return [f"{name}={json.dumps(value)}" for name, value in given.items()]
+        for argument in (listed := [given] if isinstance(given, str) else given):
+            if not re.match(r"\w+=", str(argument)):
+                raise ValueError(f"{argument} is not as in enable_thinking=false")
+        return listed
+
+    @property
+    def template_arguments(self) -> dict[str, Any]:
+        """A value is JSON, with truth values in any letter case, or else text."""
+        arguments: dict[str, Any] = {}
+        for name, _, text in (argument.partition("=") for argument in self.template_arg):
+            arguments[name] = text
+            with suppress(ValueError):
+                arguments[name] = json.loads(
+                    text.lower() if text.lower() in ("true", "false") else text
+                )
+        return arguments
 
 
-class Resampling(Samples, DataSettings, BackendChoice, ModelChoice):
+class Resampling(Cutting, Samples, JudgeAddress, DataSettings, BackendChoice, ModelChoice):
     """Of a job that samples again at stored events. Those of a run keep its sampler and grader."""
 
 
@@ -288,7 +423,7 @@ class Threshold(Settings):
     prob_threshold: float = setting(0.2, "A finding's least |prob_delta|.", gt=0, le=1)
 
 
-class EffectSettings(Threshold):
+class EffectSettings(Threshold, Cutting):
     search: Literal["adaptive", "bisect"] = setting("adaptive", "adaptive or bisect.")
     max_rollouts: Positive | None = setting(
         None,
@@ -296,8 +431,13 @@ class EffectSettings(Threshold):
         shown="1500 + 10 x --num-samples, for each scale",
         in_id="content",
     )
-    min_prob: Probability = setting(0.2, "Skip questions solved less often.")
-    max_prob: Probability = setting(0.8, "Skip questions solved more often.")
+    min_prob: Probability = setting(
+        0.2, "Skip questions solved less often.", shown="0.2, for sampled traces"
+    )
+    max_prob: Probability = setting(
+        0.8, "Skip questions solved more often.", shown="0.8, for sampled traces"
+    )
+    forced_curve: bool = setting(False, "Also have it answer after each sentence.")
 
 
 class SentenceSettings(Settings):
@@ -310,13 +450,49 @@ class SentenceSettings(Settings):
     skip_embeddings: bool = setting(False, "Leave out the sentence measures that compare meanings.")
 
 
-class RunSettings(LensSettings, SentenceSettings, EffectSettings, QuestionSettings):
+class Spending(Settings):
+    dry_run: bool = setting(False, "Estimate the cost from a pilot, which is kept.", in_id="no")
+    max_tokens: int | None = setting(
+        None, "Stop at so many sampled tokens. A higher one goes on.", in_id="no", ge=1
+    )
+
+
+class RunSettings(
+    Spending,
+    LensSettings,
+    SentenceSettings,
+    EffectSettings,
+    Behaviour,
+    TraceSource,
+    QuestionSettings,
+):
     granularity: Literal["token", "sentence", "latent", "all"] = setting(
         "token", "token, sentence, latent or all."
     )
     max_generations: Positive = setting(10, "Traces per question.")
+    greedy_trace: bool = setting(False, "Search each question's greedy answer.")
     probe_stride: Positive = setting(4, "Read every Nth generated token.")
     task_type: str = setting("generic", "A label to store on events.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_no_chosen_trace(cls, values: dict[str, Any]) -> dict[str, Any]:
+        is_chosen = values.get("traces") or values.get("greedy_trace")
+        return {"min_prob": 0, "max_prob": 1} | values if is_chosen else values
+
+    @model_validator(mode="after")
+    def _check_traces(self) -> Self:
+        if self.traces and self.greedy_trace:
+            raise ValueError("give --traces or --greedy-trace, not both")
+        if self.only and self.outcome_name:
+            raise ValueError("--only chooses by a right answer; for another outcome, see --where")
+        if self.forced_curve and (self.pattern or self.judge) and self.read != "reply":
+            raise ValueError("--forced-curve forces a reply, so it needs --read reply")
+        if self.forced_curve and not self.measures_success:
+            raise ValueError("--forced-curve needs the token or the sentence scale")
+        if self.judge_base_url and not self.judge:
+            raise ValueError("--judge-base-url is for --judge")
+        return self
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
@@ -338,6 +514,7 @@ class RunSettings(LensSettings, SentenceSettings, EffectSettings, QuestionSettin
             (self.measures_success, {*EffectSettings.model_fields, "num_samples"}),
             ("sentence" in self.scales, SentenceSettings.model_fields),
             ("latent" in self.scales, {*LensSettings.model_fields, "probe_stride"}),
+            (not self.traces and not self.greedy_trace, {"max_generations"}),
             (self.granularity == "all", LinkSettings.model_fields),
         )
         return {name for is_used, names in groups if not is_used for name in names}
@@ -367,94 +544,13 @@ class RunSettings(LensSettings, SentenceSettings, EffectSettings, QuestionSettin
         return self.granularity != "latent"
 
 
-# The other jobs
-
-
-class BankSettings(Checking, QuestionSettings):
-    num_samples: Positive = setting(4, "Samples of each row.")
-    grid: Literal["fixed", "stratified", "exhaustive"] = setting(
-        "fixed", "fixed, stratified or exhaustive.", in_id="content"
-    )
-    by: tuple[str, ...] = setting(
-        (), "A column whose values are the conditions; repeatable.", in_id="content"
-    )
-    rows_per_condition: Positive = setting(4, "For a stratified grid.", in_id="content")
-
-    @field_validator("by")
-    @classmethod
-    def _split_names(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name.strip() for names in given for name in names.split(","))
-
-    @model_validator(mode="after")
-    def _check_grid(self) -> Self:
-        if self.grid == "stratified" and not self.by:
-            raise ValueError("a stratified grid needs the columns to stratify --by")
-        return self
-
-
-class RegradeSettings(Trust):
-    oracle: str | None = setting(
-        None,
-        "The grader: auto, math, exact, short, choice or module:function.",
-        shown="its own",
-        in_id="content",
-    )
-    model: str | None = setting(None, "Where its tokenizer is.", shown="the run's", in_id="no")
-
-
-class EnrichSettings(LensSettings, ModelChoice):
-    pass
-
-
-class AuditSettings(Threshold, Distribution, ModelChoice):
-    pass
-
-
-class InterventionSettings(LensPath, Resampling):
-    mode: Literal["remove", "add"] = setting("remove", "remove or add.")
-    strength: float = setting(
-        1.0, "Times the projection to remove, or the state's norm to add.", gt=0, le=1000
-    )
-    random_directions: int = setting(19, "Random edits to set an effect against.", ge=1, le=1000)
-
-
-class Selecting(Settings):
-    min_prob_delta: Probability = setting(0.1, "The least |prob_delta|.")
-    max_pairs: int | None = setting(None, "The most pairs, tokens, anchors or vectors.", ge=1)
-
-
-class PairSettings(Selecting, Resampling):
-    balance: bool = setting(False, "dpo: as many of each sign.")
-    num_candidates: Positive = setting(10, "dpo: partners to try.")
-
-
-class FitSettings(Seeded, LayerChoice, HubSplit, Execution, Device, ModelSource):
-    calibration_file: str | None = setting(
-        None, "A text per line, or a JSONL, JSON, CSV or Parquet file.", min_length=1
-    )
-    calibration_dataset: str | None = setting(
-        None, "A dataset of texts.", shown="codelion/optillmbench", min_length=1
-    )
-    text_key: str | None = setting(None, "The column of texts.", shown="guessed")
-    num_sequences: Positive = setting(25, "Texts to draw.")
-    seq_len: Positive = setting(128, "Tokens to keep of each.")
-    basis_chunk: Positive = setting(16, "Rows per backward pass.")
-    max_layers: Positive = setting(4, "The most blocks that auto takes.")
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if self.calibration_file and self.calibration_dataset:
-            raise ValueError("give calibration_file or calibration_dataset, not both")
-        return self
-
-
 def with_starter_budget(
     given: dict[str, Any], note: Callable[[str], None], only: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Say which model and questions stand in for unnamed ones, and add the questions' budget."""
     if "model" not in given:
         note(f"No --model given: using {DEFAULT_MODEL}.")
-    if "dataset" in given:
+    if given.keys() & {"dataset", "traces"}:
         return given
     budget = {name: STARTER_BUDGET[name] for name in only or STARTER_BUDGET if name not in given}
     flags = "".join(f" {flag_of(name)} {value!r}" for name, value in budget.items())

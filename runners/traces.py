@@ -1,10 +1,17 @@
-"""Where the traces to search come from: the prompt's first rollouts, or text that is given."""
+"""Where the traces to search come from: the prompt's first rollouts, its greedy one, or a file."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
+from statistics import fmean
+from typing import Any
+
+import numpy as np
 
 from pts.errors import PtsError
-from pts.runners.backend import UNKNOWN_PROB, Prefix, TokenIds
+from pts.runners.backend import UNKNOWN_PROB, Backend, Prefix, TokenIds
+from pts.runners.given_traces import Encoded
 from pts.runners.grading.types import UnsuitableQuestionError
 from pts.runners.models.text import (
     decode,
@@ -14,24 +21,53 @@ from pts.runners.models.text import (
     prompt_within,
 )
 from pts.runners.prompting import Prompter
-from pts.runners.rollouts import Draw, Rollouts, Steps
+from pts.runners.rollouts import Draw, Rollouts
+from pts.runners.scheduling import Steps
 from pts.runners.search.estimates import Estimate
 from pts.runners.settings import RunSettings
 from pts.schema.ids import digest
 from pts.schema.records import Trace
 from pts.schema.scales import reaches
 
+_TOKENS_TRIED = 100
+
 
 def sampled_traces(query: str, rollouts: Rollouts, settings: RunSettings) -> Steps[list[Trace]]:
-    yield from check_baseline(rollouts, settings)
     (draws,) = yield from rollouts.draw([Prefix()], settings.max_generations)
-    return [_trace(query, rollouts, draw) for draw in draws]
+    return [
+        replace(
+            _trace(query, rollouts, d.sample_index, d.token_ids, d),
+            token_probs=tuple(d.token_probs),
+        )
+        for d in draws
+    ]
+
+
+def greedy_trace(query: str, rollouts: Rollouts, backend: Backend) -> Steps[list[Trace]]:
+    ((draw,),) = yield from rollouts.draw([Prefix()], 1, "trace", kind="greedy")
+    trace = replace(_trace(query, rollouts, 0, draw.token_ids, draw), source="greedy")
+    return [(yield from _scored(trace, rollouts, backend))]
+
+
+def given_traces(
+    query: str, rollouts: Rollouts, backend: Backend, given: Sequence[Encoded]
+) -> Steps[list[Trace]]:
+    """One that was cut off has no outcome of its own."""
+    traces = []
+    for number, (ids, starts) in enumerate(given):
+        draw = None
+        if ids[-1] in rollouts.model.stop_ids:
+            ((draw,),) = yield from rollouts.draw([Prefix(ids, len(ids))], 1, "trace")
+        steps = tuple(len(rollouts.prompt) + start for start in starts) or None
+        trace = replace(
+            _trace(query, rollouts, number, ids, draw), source="given", step_starts=steps
+        )
+        traces.append((yield from _scored(trace, rollouts, backend)))
+    return traces
 
 
 def check_baseline(rollouts: Rollouts, settings: RunSettings) -> Steps[None]:
     """Skip a question that is solved too seldom, or too often, to be worth a search."""
-    if not settings.measures_success:
-        return
     (draws,) = yield from rollouts.draw([Prefix()], settings.num_samples)
     baseline = Estimate.of(draws)
     if not reaches(baseline.rate, settings.min_prob):
@@ -41,29 +77,11 @@ def check_baseline(rollouts: Rollouts, settings: RunSettings) -> Steps[None]:
     else:
         return
     truncated = sum(draw.finish_reason == "length" for draw in draws)
+    were = f"had the outcome {settings.outcome_name}" if settings.outcome_name else "were right"
     raise UnsuitableQuestionError(
-        f"{baseline.successes} of {baseline.samples} answers were right, {limit}"
+        f"{baseline.successes} of {baseline.samples} answers {were}, {limit}"
         + (f" ({truncated} were cut short by --max-new-tokens)" if truncated else "")
     )
-
-
-def given_trace(query: str, rollouts: Rollouts, generated: Sequence[int]) -> Trace:
-    if not generated:
-        raise PtsError("the reasoning trace is empty")
-    draw = Draw(
-        prefix=Prefix(),
-        prefix_id="",
-        purpose="search",
-        sample_index=0,
-        seed=0,
-        token_ids=generated,
-        # We did not sample this text, so no bound rules any of it out.
-        token_probs=(UNKNOWN_PROB,) * len(generated),
-        answer=None,
-        success=None,
-        finish_reason="stop" if generated[-1] in rollouts.model.stop_ids else "length",
-    )
-    return _trace(query, rollouts, draw)
 
 
 def encode_given(
@@ -79,33 +97,64 @@ def encode_given(
     elif prompter.use_chat and ending != query.strip() and ending in text:
         prompt = prompt_within(tokenizer, encode_exactly(tokenizer, text) or (), query) or prompt
         text = text.partition(ending)[2]
-    generated, window = encode_after(tokenizer, prompt, text), prompter.model.context_window
-    if len(generated) >= prompter.max_new_tokens and needs_room:
-        raise PtsError(
-            f"the text has {len(generated)} tokens, and max_new_tokens, which counts from the "
-            f"end of the prompt, is {prompter.max_new_tokens}; raise it"
-        )
-    if window is not None and len(prompt) + len(generated) > window:
-        raise PtsError(f"the text does not fit the model's context window of {window} tokens")
+    generated = encode_after(tokenizer, prompt, text)
+    if problem := why_too_long(prompter, prompt, generated, needs_room=needs_room):
+        raise PtsError(problem)
     return prompt, generated
 
 
-def _trace(query: str, rollouts: Rollouts, draw: Draw) -> Trace:
-    token_ids, start = (*rollouts.prompt, *map(int, draw.token_ids)), len(rollouts.prompt)
+def why_too_long(
+    prompter: Prompter, prompt: TokenIds, generated: TokenIds, *, needs_room: bool
+) -> str | None:
+    budget, window = prompter.max_new_tokens or math.inf, prompter.model.context_window
+    if len(generated) >= budget and needs_room:
+        return (
+            f"the text has {len(generated)} tokens, and max_new_tokens, which counts from the "
+            f"end of the prompt, is {budget}; raise it"
+        )
+    if window is not None and len(prompt) + len(generated) > window:
+        return f"the text does not fit the model's context window of {window} tokens"
+    return None
+
+
+def _scored(trace: Trace, rollouts: Rollouts, backend: Backend) -> Steps[Trace]:
+    """Add how likely it is. A backend that cannot say is asked for single tokens along it."""
+    ids = trace.generated_ids
+    if scores := backend.score(rollouts.prompt, ids, rollouts.sampling):
+        probs = tuple(np.asarray(scores.probs, np.float32).tolist())  # as they are stored
+        return replace(
+            trace,
+            token_probs=probs,
+            mean_token_prob=fmean(probs),
+            mean_log_prob=fmean(scores.log_probs),
+            undrawable_tokens=probs.count(0),
+        )
+    places = np.unique(np.linspace(0, len(ids) - 1, _TOKENS_TRIED).round()).astype(int).tolist()
+    prefixes, count = [Prefix(ids, place) for place in places], _TOKENS_TRIED // len(places)
+    tried = yield from rollouts.draw(prefixes, count, "likelihood", kind="one token")
+    hits = [d.token_ids.tolist() == [ids[d.prefix.length]] for draws in tried for d in draws]
+    return replace(trace, mean_token_prob=fmean(hits))
+
+
+def _trace(query: str, rollouts: Rollouts, number: int, generated: Any, draw: Draw | None) -> Trace:
+    """No bound rules out any of its tokens, until their probabilities are known."""
+    token_ids, start = (*rollouts.prompt, *map(int, generated)), len(rollouts.prompt)
     text, offsets = decode_with_offsets(rollouts.model.tokenizer, token_ids, start=start)
     return Trace(
-        trace_id=f"trace_{digest(rollouts.run_id, rollouts.number, draw.sample_index, token_ids)}",
+        trace_id=f"trace_{digest(rollouts.run_id, rollouts.number, number, token_ids)}",
         run_id=rollouts.run_id,
         question_index=rollouts.number,
-        generation_index=draw.sample_index,
+        generation_index=number,
         query=query,
         token_ids=token_ids,
         prompt_length=start,
         text=text,
         token_offsets=offsets,
-        token_probs=tuple(draw.token_probs),
-        answer=draw.answer,
-        success=draw.success,
-        finish_reason=draw.finish_reason,
-        seed=draw.seed,
+        token_probs=(UNKNOWN_PROB,) * len(generated),
+        answer=draw.answer if draw else None,
+        success=draw.success if draw else None,
+        finish_reason=draw.finish_reason if draw else "length",
+        seed=draw.seed if draw else 0,
+        source="sampled",
+        is_forced=bool(draw and draw.is_forced),
     )

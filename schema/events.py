@@ -113,11 +113,16 @@ class CausalReasoningEvent(BaseModel):
         return self.prob_delta <= 0 if self.is_positive else self.prob_delta >= 0
 
     @property
+    def is_set_aside(self) -> bool:
+        """Whether it is left out of rankings and exports: contradicted, or resting on forcing."""
+        return self.is_contradicted or bool(self.__dict__.get("rests_on_forcing"))
+
+    @property
     def effect_size(self) -> float | None:
-        """What effects are ranked and thresholded by: |prob_delta|, or 0 if it is contradicted."""
+        """What effects are ranked and thresholded by: |prob_delta|, or 0 if it is set aside."""
         if self.prob_delta is None:
             return None
-        return 0.0 if self.is_contradicted else abs(self.prob_delta)
+        return 0.0 if self.is_set_aside else abs(self.prob_delta)
 
     @property
     def readout_score(self) -> float | None:
@@ -199,6 +204,13 @@ class EmittedEvent(CausalReasoningEvent):
     delta_low: SignedUnit | None = None
     """With `delta_high`, a 95% interval for `prob_delta`."""
     delta_high: SignedUnit | None = None
+    part: Literal["thought", "reply"] | None = None
+    """Where in its trace it lies."""
+    forced_before: Probability | None = None
+    """The share of the rollouts behind `prob_before` that were cut off and made to answer."""
+    forced_after: Probability | None = None
+    rests_on_forcing: bool | None = None
+    """Whether a difference in that share could be all of the effect."""
 
 
 class PivotalTokenEvent(EmittedEvent):

@@ -10,7 +10,8 @@ FinishReason = Literal["stop", "length"]
 SearchStatus = Literal["resolved", "unresolved", "unchecked"]
 Ruling = Literal["confirmed", "rejected", "undecided", "selected"]
 Design = Literal["matched_controls", "among_pivots"]
-Status = Literal["running", "complete", "failed"]
+Status = Literal["running", "complete", "stopped", "failed"]
+TraceSource = Literal["sampled", "greedy", "given"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +68,10 @@ class QuestionRecord:
     """The id that the dataset gives the question."""
     source_fields: Mapping[str, Any] | None = None
     """The record's other columns."""
+    max_new_tokens: int | None = None
+    """The budget of its rollouts."""
+    stops: tuple[str, ...] | None = None
+    """Texts that end a response, as its trace's log had them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +83,7 @@ class Rollout:
     question_index: int
     prefix_id: str
     purpose: str
-    """Its series. A search's is `search`, or `estimate` for a fixed batch that no decision read."""
+    """Its series. The `rollouts` view lists those of a search."""
     sample_index: int
     seed: int
     prompt_length: int
@@ -91,6 +96,11 @@ class Rollout:
     canonical_answer: str | None = None
     success: bool | None
     finish_reason: FinishReason
+    forced_text: str | None = None
+    """What closed it after it was cut off, and what the model then wrote."""
+    judge_reply: str | None = None
+    sampled_tokens: int | None = None
+    """What it cost, with its forced answer and its judge's reply, and less any head start."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +124,16 @@ class Trace:
     success: bool | None
     finish_reason: FinishReason
     seed: int
+    source: TraceSource | None = None
+    is_forced: bool | None = None
+    source_id: str | None = None
+    source_fields: Mapping[str, Any] | None = None
+    step_starts: tuple[int, ...] | None = None
+    """The index in `token_ids` at which each of the user's steps begins."""
+    mean_token_prob: float | None = None
+    """With the next two, how likely a trace that was not sampled is."""
+    mean_log_prob: float | None = None
+    undrawable_tokens: int | None = None
 
     @cached_property
     def generated_ids(self) -> tuple[int, ...]:
@@ -199,6 +219,19 @@ class Sentence:
     matches_before: tuple[int, ...] | None = None
     """For each later sentence, how many rollouts from before this one hold a match."""
     matches_after: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForcedPoint:
+    """A sentence of a trace, after which the model was stopped and made to answer."""
+
+    table: ClassVar[str] = "forced_points"
+    run_id: str
+    trace_id: str
+    sentence_index: int
+    token_start: int
+    token_end: int
+    prefix_id: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -371,6 +404,7 @@ Record = (
     | Decision
     | SuccessCurve
     | Sentence
+    | ForcedPoint
     | Link
     | Window
     | LinkTest

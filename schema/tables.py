@@ -44,7 +44,8 @@ _EVENT = _columns("""
 """)
 _EMITTED = _EVENT | _columns("""
     prob_before double, prob_after double, prob_delta double, is_positive boolean,
-    n_before integer, n_after integer, delta_low double, delta_high double
+    n_before integer, n_after integer, delta_low double, delta_high double, part varchar,
+    forced_before double, forced_after double, rests_on_forcing boolean
 """)
 _LOOP = _EVENT | _columns("""
     condition varchar, split varchar, family varchar, example_id varchar, cluster_id varchar,
@@ -112,7 +113,8 @@ _SIDE_TABLES = (
         _columns("""
             run_id varchar, question_index integer, dataset_item_id varchar, query varchar,
             answers varchar[], grader varchar, prompt_length integer, skip_reason varchar,
-            history json, source_id varchar, source_fields json
+            history json, source_id varchar, source_fields json, max_new_tokens integer,
+            stops varchar[]
         """),
         ("question_index",),
     ),
@@ -122,7 +124,9 @@ _SIDE_TABLES = (
             trace_id varchar, run_id varchar, question_index integer, generation_index integer,
             query varchar, token_ids integer[], prompt_length integer, text varchar,
             token_offsets integer[], token_probs float[], answer varchar, success boolean,
-            finish_reason varchar, seed ubigint
+            finish_reason varchar, seed ubigint, source varchar, is_forced boolean,
+            source_id varchar, source_fields json, step_starts integer[], mean_token_prob double,
+            mean_log_prob double, undrawable_tokens integer
         """),
         ("trace_id",),
         ("token_ids", "success"),
@@ -133,7 +137,8 @@ _SIDE_TABLES = (
             run_id varchar, question_index integer, prefix_id varchar, purpose varchar,
             sample_index integer, seed ubigint, prompt_length integer, prefix_token_ids integer[],
             token_ids integer[], token_probs float[], text varchar, answer varchar,
-            success boolean, finish_reason varchar, canonical_answer varchar
+            success boolean, finish_reason varchar, canonical_answer varchar, forced_text varchar,
+            judge_reply varchar, sampled_tokens integer
         """),
         ("question_index", "prefix_id", "purpose", "sample_index"),
         ("token_ids", "success"),
@@ -174,6 +179,14 @@ _SIDE_TABLES = (
             token_end integer, before_prefix_id varchar, after_prefix_id varchar, purpose varchar,
             samples integer, resampled varchar[], cosines float[], matches_before integer[],
             matches_after integer[]
+        """),
+        ("trace_id", "sentence_index"),
+    ),
+    Table(
+        "forced_points",
+        _columns("""
+            run_id varchar, trace_id varchar, sentence_index integer, token_start integer,
+            token_end integer, prefix_id varchar
         """),
         ("trace_id", "sentence_index"),
     ),

@@ -4,7 +4,9 @@ import random
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+from pts.ingest.questions import Question
 from pts.runners.backend import Backend, Completion
+from pts.runners.grade import Grade
 from pts.runners.grading.types import Verdict
 from pts.runners.observer import Observer
 from pts.runners.rollouts import Rollouts
@@ -59,10 +61,14 @@ class World:
         return Completion(ids, (0.5,) * len(ids), "stop")
 
 
-def rollouts_of(seed=5, max_new_tokens=10**5, stop_ids=()):
-    def grade(generated, finish_reason):
-        return Verdict(generated[-1] == RIGHT, None)
+class LastToken(Grade):
+    def response(self, generated, finish_reason):
+        return str(generated[-1])
 
+
+def rollouts_of(seed=5, max_new_tokens=10**5, stop_ids=()):
+    grader = SimpleNamespace(grade=lambda _, response: Verdict(response == str(RIGHT), None))
+    grade = LastToken(grader, Question("0", "q"), None, PROMPT, when_cut="as_it_stands")
     mute = SimpleNamespace(decode=lambda *_, **__: "")
     model = SimpleNamespace(tokenizer=mute, stop_ids=frozenset(stop_ids))
     sampling = SamplingSettings(max_new_tokens=max_new_tokens)
@@ -74,7 +80,7 @@ def finished(steps, sampler=None, batch_size=64):
     """Return what the steps return, once `sampler` has answered all that they ask."""
     backend = Backend(BackendSettings(), Observer())
     backend.sample, backend.batch_size = sampler and sampler.sample, batch_size
-    *_, last = schedule([(0, steps)], backend, at_once=1, expected_rollouts=1)
+    *_, last = schedule([(0, steps)], backend, at_once=1)
     return last.records
 
 

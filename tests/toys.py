@@ -112,14 +112,15 @@ def word_tokenizer(words):
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=EOS, unk_token="<unk>")
 
 
-def markov_model(chain=CHAIN, width=32):
+def markov_model(chain=CHAIN, width=32, **options):
     """A Llama whose blocks add nothing, and whose head holds the chain's log-probabilities."""
     words, width = list(chain), max(width, 4 * math.ceil(len(chain) / 4))
     config = AutoConfig.for_model(
         "llama",
         **_SMALL
         | _GROUPED
-        | {"vocab_size": len(words), "eos_token_id": words.index(EOS), "hidden_size": width},
+        | {"vocab_size": len(words), "eos_token_id": words.index(EOS), "hidden_size": width}
+        | options,
         tie_word_embeddings=False,
         rms_norm_eps=1e-12,
     )

@@ -1,5 +1,6 @@
 """`pts calibrate`, `pts sample` and `pts benchmark`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pts.cli.flags import with_flags
@@ -8,15 +9,19 @@ from pts.cli.options import ReportFormatOption, Text, WarehouseOption, Whole, op
 from pts.cli.progress import ProgressDisplay, shown
 from pts.cli.terminal import note, say
 from pts.errors import PtsError
+from pts.runners.job_settings import BankSettings
 from pts.runners.settings import (
-    BankSettings,
+    Behaviour,
     Checking,
     DataSettings,
+    Device,
     GoldTemplate,
+    RunSettings,
+    TraceSource,
     with_starter_budget,
 )
 from pts.store.warehouse import Warehouse
-from pts.text import count_of, json_text, printable
+from pts.text import count_of, json_text, printable, shorten
 
 if TYPE_CHECKING:
     from pts.runners.grading.calibration import Calibration
@@ -24,20 +29,61 @@ if TYPE_CHECKING:
 _SHOWN_FINDINGS = 20
 
 
-@with_flags(DataSettings, GoldTemplate, Checking)
+@with_flags(DataSettings, GoldTemplate, Checking, TraceSource, Behaviour, Device)
 def calibrate(
     wrong_key: Annotated[Text, option("A column of answers that are known to be wrong.")] = None,
     max_examples: Annotated[Whole, option("Check only the first N rows. [default: all]")] = None,
+    label_key: Annotated[Text, option("With --traces: the column of your own verdicts.")] = None,
     form: ReportFormatOption = ReportFormat.TABLE,
+    warehouse_path: WarehouseOption = None,
     **given: Any,
 ) -> None:
     """Check, with no model, that the grader and gates pass each gold answer and fail wrong ones.
+
+    With --traces, measure instead how far a grader, pattern or judge agrees with your labels.
 
     \b
     Examples:
       pts calibrate --dataset questions.jsonl
       pts calibrate --dataset questions.jsonl --oracle mine.py:grade --gate mine.py:is_short
+      pts calibrate --traces labelled.jsonl --label-key refused --pattern "I can't"
     """
+    if label_key or given.keys() & {*TraceSource.model_fields, *Behaviour.model_fields}:
+        if not (label_key and "traces" in given):
+            raise PtsError("agreement with labels takes both --traces and --label-key")
+        if "judge" in given and "judge_model" not in given:
+            raise PtsError("name the judge with --judge-model")
+        settings = RunSettings.checked(**given, max_examples=max_examples or sys.maxsize)
+        _print_agreement(settings, label_key, Warehouse(warehouse_path), form)
+    else:
+        _calibrate_on_golds(given, wrong_key, max_examples, form)
+
+
+def _print_agreement(
+    settings: RunSettings, label_key: str, warehouse: Warehouse, form: ReportFormat
+) -> None:
+    from pts.runners.grading.agreement import agreement
+
+    report = agreement(settings, label_key, warehouse, ProgressDisplay()).report()
+    if form is ReportFormat.JSON:
+        print(json_text(report, indent=2))
+        return
+    kappa = "undefined" if report["kappa"] is None else f"{report['kappa']:.2f}"
+    said = (
+        "It agrees with {agreed:,} of {traces:,} labels: {agreement:.0%} [{agreement_low:.0%}, "
+        "{agreement_high:.0%}]. It gives {false_yes:,} false yes and {false_no:,} false no."
+    )
+    print(said.format_map(report), f"Cohen's kappa is {kappa}.")
+    if any(left := (report["unlabelled"], len(report["failures"]))):
+        print("Not counted: {:,} with no label, and {:,} with no verdict.".format(*left))
+    for row in [*report["failures"], *report["disagreements"]][:_SHOWN_FINDINGS]:
+        said = row.get("problem") or shorten(row["response"], 70)
+        print(printable(f"  line {row['line']}, labelled {str(row['label']).lower()}: {said}"))
+
+
+def _calibrate_on_golds(
+    given: dict[str, Any], wrong_key: str | None, max_examples: int | None, form: ReportFormat
+) -> None:
     from pts.runners.grading import calibration
     from pts.runners.grading.choose import choose_graders, describe_data
     from pts.runners.grading.gates import Checks
@@ -90,9 +136,7 @@ def _bank_settings(given: dict[str, Any]) -> BankSettings:
         raise PtsError("--max-examples and --sample-size choose the rows of a fixed --grid only")
     if given.get("grid") != "stratified" and "rows_per_condition" in given:
         raise PtsError("--rows-per-condition needs --grid stratified")
-    return BankSettings.checked(
-        **with_starter_budget(given, note, ("system_prompt", "max_new_tokens"))
-    )
+    return BankSettings.checked(**with_starter_budget(given, note, ("system_prompt",)))
 
 
 @with_flags(BankSettings)

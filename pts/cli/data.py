@@ -16,7 +16,8 @@ from pts.cli.options import (
 from pts.cli.progress import ProgressDisplay, import_progress, shown
 from pts.cli.terminal import say
 from pts.errors import PtsError
-from pts.runners.settings import AuditSettings, HubSplit
+from pts.runners.job_settings import AuditSettings
+from pts.runners.settings import HubSplit
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable
 

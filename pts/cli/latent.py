@@ -21,7 +21,8 @@ from pts.cli.options import (
 from pts.cli.progress import ProgressDisplay, import_progress, shown
 from pts.cli.terminal import note, say, warn_of_unfinished
 from pts.errors import PtsError
-from pts.runners.settings import EnrichSettings, FitSettings, InterventionSettings, LinkSettings
+from pts.runners.job_settings import EnrichSettings, FitSettings, InterventionSettings
+from pts.runners.settings import LinkSettings
 from pts.schema.events import EMITTED, EVENT_LATENT
 from pts.store.runs import find_run, last_run_with, run_rows, run_with_effects
 from pts.store.warehouse import Warehouse

@@ -30,6 +30,7 @@ class ProgressDisplay(Observer):
         self._live = Live(self, console=self._console, refresh_per_second=2, redirect_stdout=False)
         self._total, self._unit, self._tokens = 0, "", 0
         self._done = self._done_before = 0.0
+        self._tokens_in_all: float | None = None
         self._started = self._advanced = self._logged = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -59,8 +60,10 @@ class ProgressDisplay(Observer):
         if self._console.is_terminal and LOG.isEnabledFor(logging.INFO):
             self._live.start()
 
-    def advance_to(self, done: float) -> None:
+    def advance_to(self, done: float, tokens_left: float | None = None) -> None:
         self._done, self._advanced = max(self._done, done), time.monotonic()
+        if tokens_left is not None:
+            self._tokens_in_all = self._tokens + tokens_left
         self._log()
 
     def count_tokens(self, count: int) -> None:
@@ -69,9 +72,10 @@ class ProgressDisplay(Observer):
 
     def __rich__(self) -> Table:
         line = Table.grid(padding=(0, 1))
-        line.add_row(
-            ProgressBar(self._total, self._done, width=10), Text(self._status(), no_wrap=True)
-        )
+        whole, done = self._total or 1, self._done
+        if self._tokens_in_all and done < whole:
+            done = whole * min(0.95, self._tokens / self._tokens_in_all)
+        line.add_row(ProgressBar(whole, done, width=10), Text(self._status(), no_wrap=True))
         return line
 
     def _log(self) -> None:
@@ -86,7 +90,11 @@ class ProgressDisplay(Observer):
         if self._tokens:
             parts.append(f"{self._tokens / elapsed:,.0f} tokens/s")
         parts.append(f"{timedelta(seconds=round(elapsed))} elapsed")
-        if self._done_before < self._done < self._total:
+        if self._tokens_in_all and self._tokens and self._done < self._total:
+            # Questions differ too much, and end too much together, for their count to tell.
+            left = elapsed * max(0.05, self._tokens_in_all / self._tokens - 1)
+            parts.append(f"~{timedelta(seconds=round(left))} left")
+        elif self._done_before < self._done < self._total:
             pace = (self._advanced - self._started) / (self._done - self._done_before)
             left = pace * (self._total - self._done)
             parts.append(f"~{timedelta(seconds=round(left))} left")

@@ -1,10 +1,14 @@
 """What `pts run` prints at the end: the strongest findings in context, and what was skipped."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
+
+from rich.filesize import decimal
 
 from pts import sql
 from pts.store.catalog import Connection, fetch, open_views
+from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten
 
@@ -12,11 +16,14 @@ _FINDINGS_SHOWN = 5
 _SKIPS_SHOWN = 10
 _VIEWS = (
     *("events", "pivotal_tokens", "thought_anchors", "latent_metatokens"),
-    *("traces", "questions", "searches"),
+    *("traces", "questions", "searches", "rejects", "forced_answers", "run_costs", "stored.events"),
 )
+_COUNTS = """
+    select event_type, count(*) filter (rests_on_forcing) as resting, count(*) - resting as standing
+    from stored.events where run_id = ? group by event_type"""
 _SCALES = {
-    "token": ("pivotal_token", "pivotal token", "change in P(success) [95% interval]"),
-    "sentence": ("thought_anchor", "thought anchor", "change in P(success) [95% interval]"),
+    "token": ("pivotal_token", "pivotal token", "change in P({}) [95% interval]"),
+    "sentence": ("thought_anchor", "thought anchor", "change in P({}) [95% interval]"),
     "latent": (
         "latent_metatoken",
         "latent metatoken",
@@ -26,20 +33,43 @@ _SCALES = {
 
 
 def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...]) -> None:
+    run = find_run(warehouse, run_id)
     with open_views(warehouse, _VIEWS) as connection:
         findings = fetch(connection, sql.query("findings"), run_id, _FINDINGS_SHOWN)
-        query = "select event_type, count(*) as n from events where run_id = ? group by all"
-        counts = {row["event_type"]: row["n"] for row in fetch(connection, query, run_id)}
-        print(printable(f"Run {run_id[:12]} is complete, in {warehouse.path}"))
+        counts = {row["event_type"]: row for row in fetch(connection, _COUNTS, run_id)}
+        print(printable(f"Run {run_id[:12]} is {run['status']}, in {warehouse.path}"))
         for scale in scales:
             kind, noun, measure = _SCALES[scale]
-            heading = count_of(counts.get(kind, 0), noun)
-            print(
-                f"\n{heading}. The strongest, by {measure}:" if kind in counts else f"\n{heading}."
-            )
-            for finding in (f for f in findings if f["event_type"] == kind):
+            own, count = [f for f in findings if f["event_type"] == kind], counts.get(kind, {})
+            strongest = f" The strongest, by {measure.format(run['outcome'] or 'success')}:"
+            print(f"\n{count_of(count.get('standing', 0), noun)}.{strongest if own else ''}")
+            for finding in own:
                 print(*map(printable, _describe(finding)), sep="\n")
-        _print_caveats(connection, run_id)
+            if count.get("resting"):
+                print(
+                    f"Set aside: {count['resting']:,} more, which may only show that answers were "
+                    "cut off and forced. Raise --max-new-tokens to tell."
+                )
+        _print_caveats(connection, run)
+        _print_cost(connection, run)
+
+
+def print_estimate(warehouse: Warehouse, run_id: str, estimate: Mapping[str, float]) -> None:
+    run = find_run(warehouse, run_id)
+    time, size = timedelta(seconds=round(estimate["seconds"])), decimal(int(estimate["bytes"]))
+    print(f"Run {run_id[:12]} would take about {estimate['tokens']:,} tokens, {time} and {size}.")
+    with open_views(warehouse, ["run_costs"]) as connection:
+        _print_cost(connection, run)
+
+
+def _print_cost(connection: Connection, run: Mapping[str, Any]) -> None:
+    for cost in fetch(connection, "from run_costs where run_id = ? and tokens > 0", run["run_id"]):
+        print(
+            f"Sampled {count_of(cost['tokens'], 'token')} in {cost['seconds'] or 0:,.0f} seconds."
+        )
+    if run["status"] == "stopped":
+        change = "without it" if run["error"] == "--dry-run" else "with a higher one"
+        print(f"It stopped at {run['error']}. Repeat the command {change} to go on from there.")
 
 
 def print_regrade_summary(warehouse: Warehouse, run_id: str) -> None:
@@ -68,11 +98,19 @@ def _describe(finding: Mapping[str, Any]) -> tuple[str, str]:
         "  {prob_delta:+.2f} [{delta_low:+.2f}, {delta_high:+.2f}]  ".format_map(finding)
         + "{prob_before:.2f} → {prob_after:.2f}  ".format_map(finding)
         + query,
-        f"      {before}«{label}»",
+        f"      {before}«{label}»{remarks_on(finding)}",
     )
 
 
-def _print_caveats(connection: Connection, run_id: str) -> None:
+def remarks_on(finding: Mapping[str, Any]) -> str:
+    shares = finding["forced_before"], finding["forced_after"]
+    remarks = ["in the thought"] * (finding["part"] == "thought")
+    remarks += ["forced: {:.0%} → {:.0%}".format(*shares)] if any(shares) else []
+    return f"  ({'; '.join(remarks)})" if remarks else ""
+
+
+def _print_caveats(connection: Connection, run: Mapping[str, Any]) -> None:
+    run_id = run["run_id"]
     query = "select * from questions where run_id = ? order by question_index"
     questions = fetch(connection, query, run_id)
     skipped = [question for question in questions if question["skip_reason"]]
@@ -81,21 +119,52 @@ def _print_caveats(connection: Connection, run_id: str) -> None:
         print(printable(f"  Skipped «{shorten(question['query'], 60)}»: {question['skip_reason']}"))
     if len(skipped) > _SKIPS_SHOWN:
         print(f"  The `questions` view has the other {len(skipped) - _SKIPS_SHOWN}.")
-    query = """
-        select count(distinct trace_id) filter (status = 'unresolved') as unresolved,
-            count(distinct trace_id) as traces, bool_or(rollouts is null) as is_regraded
-        from searches where run_id = ?"""
-    (ends,) = fetch(connection, query, run_id)
+    (ends,) = fetch(connection, sql.query("run_end"), run_id)
+    if ends["rejects"]:
+        print(f"Left out: {count_of(ends['rejects'], 'record')}. The `rejects` view says why.")
+    if ends["chosen"]:
+        print(_likelihood(ends))
+    if ends["forced_points"]:
+        print(
+            f"`forced_answers` has the answers after {count_of(ends['forced_points'], 'sentence')}."
+        )
     if ends["unresolved"]:
         remedy = (
             "run the search with this grader" if ends["is_regraded"] else "raise --max-rollouts"
         )
         print(
-            f"Unresolved: {ends['unresolved']:,} of {count_of(ends['traces'], 'trace')}, which may "
-            f"hold more than was found; {remedy}. The `searches` view names them."
+            f"Unresolved: {ends['unresolved']:,} of {count_of(ends['searched'], 'trace')}, which "
+            f"may hold more than was found; {remedy}. The `searches` view names them."
         )
     total = count_of(sum(question["rollouts"] for question in questions), "rollout")
     if truncated := sum(question["truncated_rollouts"] for question in questions):
-        print(f"{truncated:,} of {total} reached --max-new-tokens, and were used as they stood.")
+        forced = sum(question["forced_rollouts"] for question in questions)
+        rest = (
+            "count as wrong"
+            if run["settings"].get("when_cut") == "wrong"
+            else "were read as they stood"
+        )
+        ways = [
+            f"{n:,} {way}"
+            for n, way in ((forced, "had their answers forced"), (truncated - forced, rest))
+            if n
+        ]
+        budget = max(question["max_new_tokens"] or 0 for question in questions)
+        print(
+            f"{truncated:,} of {total} were cut off, at up to {budget:,} tokens:",
+            " and ".join(ways) + ".",
+        )
     if unanswered := sum(question["unanswered_rollouts"] or 0 for question in questions):
         print(f"{unanswered:,} of {total} gave no readable answer, and count as wrong.")
+
+
+def _likelihood(ends: Mapping[str, Any]) -> str:
+    traces = count_of(ends["chosen"], f"{ends['source']} trace")
+    share = ends["mean_token_prob"]
+    said = f"Along {traces}, this model writes the same next token {share:.0%} of the time"
+    if ends["perplexity"] is None:
+        return f"{said}, by a sample of them."
+    return (
+        f"{said}. Its perplexity is {ends['perplexity']:,.1f}, and its sampler could never draw "
+        f"{ends['undrawable_tokens']:,} of the {ends['trace_tokens']:,} tokens."
+    )

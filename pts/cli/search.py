@@ -10,10 +10,11 @@ from pts.cli.flags import with_flags
 from pts.cli.latent_report import print_links
 from pts.cli.options import OUTPUT_PATH, ShuffleOption, Text, WarehouseOption, option
 from pts.cli.progress import ProgressDisplay, shown
-from pts.cli.run_report import print_regrade_summary, print_run_report
+from pts.cli.run_report import print_estimate, print_regrade_summary, print_run_report
 from pts.cli.terminal import LOG, note
 from pts.errors import PtsError
-from pts.runners.settings import RegradeSettings, RunSettings, with_starter_budget
+from pts.runners.job_settings import RegradeSettings
+from pts.runners.settings import RunSettings, with_starter_budget
 from pts.store.runs import list_runs
 from pts.store.warehouse import Warehouse
 
@@ -34,12 +35,14 @@ def run(
 ) -> None:
     """Search a model's answers for the tokens, sentences and hidden states that decided them.
 
-    Repeating a command resumes it, and repeating a finished one adds nothing. Without --dataset,
-    the starter questions come with a smaller budget than the defaults below.
+    Repeating a command resumes it, and repeating a finished one adds nothing. Without --dataset
+    or --traces, the starter questions come with a smaller budget than the defaults below.
 
     \b
     Examples:
       pts run --granularity all
+      pts run --traces failed.jsonl --only wrong --granularity sentence --dry-run
+      pts run --dataset prompts.jsonl --pattern '(?i)sorry' --outcome-name apology
       pts run --model Qwen/Qwen3-0.6B --dataset openai/gsm8k --config main --max-examples 20
     """
     if enable_verification:
@@ -60,7 +63,11 @@ def run(
     from pts.running import search
 
     with ProgressDisplay() as progress:
-        run_id = search(settings, warehouse, output_path, progress).run_id
+        done = search(settings, warehouse, output_path, progress)
+    if done.estimate:
+        print_estimate(warehouse, done.run_id, done.estimate)
+        return
+    run_id = done.run_id
     print_run_report(warehouse, run_id, settings.scales)
     if settings.granularity == "all":
         print_links(warehouse, run_id, with_tests=shuffle_control)

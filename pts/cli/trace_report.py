@@ -1,5 +1,6 @@
 """What `pts show` prints. Text goes to rich only as `Text`, which it never reads as markup."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -8,9 +9,11 @@ from rich.text import Text
 from pts.cli.formats import Format, print_rows
 from pts.cli.latent_report import print_interventions
 from pts.cli.loop_report import print_loop_report
+from pts.cli.run_report import remarks_on
 from pts.cli.terminal import note
 from pts.reports.colours import colour_at
 from pts.reports.contents import Contents, Finding, TracePage, study_of
+from pts.reports.exhibits import Exhibit
 from pts.reports.queries import Row
 from pts.text import printable, shorten
 
@@ -51,7 +54,7 @@ def _trace(page: TracePage, width: int) -> list[Text]:
     ]
     for exhibit in page.exhibits:
         if exhibit.name == "curve":
-            lines.append(_sparkline([row for row in exhibit.rows if not row["event_type"]], width))
+            lines += _curves(exhibit, width)
     for number, finding in enumerate(page.findings, start=1):
         lines += _effect(finding, f"[{number}] ")
     return lines
@@ -110,10 +113,13 @@ def _effect(finding: Finding, number: str) -> list[Text]:
             "" if event["delta_low"] is None else interval,
             f"  {figure('prob_before', '.2f')} → {figure('prob_after', '.2f')}",
             f"  {_NOUNS[event['event_type']]} «{shorten(printable(event['label']), 60)}»",
+            (remarks_on(event), "dim"),
         )
     ]
+    if event["rests_on_forcing"]:
+        lines.append(Text("    set aside: it may only show that answers were cut off and forced"))
     if event["is_contradicted"]:
-        way = "help" if event["is_positive"] else "hurt"
+        way = "raise the chance" if event["is_positive"] else "lower the chance"
         lines.append(Text(f"    confirmed to {way}, which this estimate contradicts"))
     for chain in finding.chains[:1]:
         if chain["latent_label"] is not None:
@@ -138,12 +144,23 @@ def _style(event: Row) -> str:
     return f"{'#ffffff' if is_dark else '#000000'} on {fill}"
 
 
-def _sparkline(points: Sequence[Row], width: int) -> Text:
+def _curves(curve: Exhibit, width: int) -> list[Text]:
+    """A forced answer stands under all the tokens of the sentence that it follows."""
+    fitted, title = [row for row in curve.rows if not row["event_type"]], f"P({curve.outcome})"
+    lines = [_sparkline(title, [row["prob"] for row in fitted], width)]
+    if forced := [row for row in curve.rows if row["event_type"] == "forced_answer"]:
+        ends = [row["position"] for row in forced[:-1]]
+        probs = [forced[bisect_left(ends, row["position"])]["prob"] for row in fitted]
+        lines.append(_sparkline("if stopped".ljust(len(title)), probs, width))
+    return lines
+
+
+def _sparkline(title: str, points: Sequence[float], width: int) -> Text:
     """One bar for each token, or for evenly spaced ones where there is no room."""
-    count = min(len(points), max(10, width - 24))
-    probs = [points[i * (len(points) - 1) // max(1, count - 1)]["prob"] for i in range(count)]
+    count = min(len(points), max(10, width - 14 - len(title)))
+    probs = [points[i * (len(points) - 1) // max(1, count - 1)] for i in range(count)]
     bars = "".join(_BARS[min(int(prob * len(_BARS)), len(_BARS) - 1)] for prob in probs)
-    return Text.assemble((f"P(success) {probs[0]:.2f} ", "dim"), bars, (f" {probs[-1]:.2f}", "dim"))
+    return Text.assemble((f"{title} {probs[0]:.2f} ", "dim"), bars, (f" {probs[-1]:.2f}", "dim"))
 
 
 def _print_tables(contents: Contents, run: Row) -> None:

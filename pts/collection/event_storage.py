@@ -27,9 +27,9 @@ _CHOICES = {
     "event_type": tuple(EVENT_KINDS),
     "granularity": ("token", "sentence", "latent", "loop"),
 }
-_ATTRIBUTES = frozenset(
-    {"position_frame", "is_contradicted", "effect_size", "readout_score", "readout_cosine"}
-).union(*FIELD_NAMES.values())
+_ATTRIBUTES = frozenset({"position_frame", "is_contradicted", "is_set_aside", "effect_size"}).union(
+    {"readout_score", "readout_cosine"}, *FIELD_NAMES.values()
+)
 
 
 class EventStorage:

@@ -68,11 +68,11 @@ class EventExporter:
         job.warehouse = job.keeper = warehouse_of(self.storage)
         job.model, job.observer = model, Logged()
 
-        def judge(query: str) -> tuple[Question, Grader] | None:
+        def grader_of(query: str) -> tuple[Question, Grader] | None:
             grader = as_grader(oracle, query, is_stored=job.keeper is not None)
             return (Question("", query), grader) if grader else None
 
-        job.judge = None if oracle is None else judge
+        job.grader_of = None if oracle is None else grader_of
         count = export_events(self.storage, job)
         if job.left_out:
             _LOG.info("%s", describe_left_out(job))

@@ -15,7 +15,7 @@ from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.code import passes_tests
 from pts.runners.grading.custom import FunctionGrader
 from pts.runners.grading.golds import gold_values
-from pts.runners.grading.types import Grader
+from pts.runners.grading.types import Forcing, Grader
 
 
 class Oracle(ABC):
@@ -190,11 +190,14 @@ def as_grader(oracle: Any, query: str, *, is_stored: bool = False) -> Grader | N
     """Wrap anything with `check_success`. A query that it does not know has no grader."""
     if isinstance(oracle, Oracle) and not oracle.knows(query):
         return None
-    return FunctionGrader(
+    grader = FunctionGrader(
         lambda query, response: oracle.check_success(query, response),
         type(oracle).__name__,
         _fingerprint(oracle, query) if is_stored else "",
     )
+    if isinstance(oracle, _AnswerKey):
+        grader.forcing = Forcing()
+    return grader
 
 
 def _fingerprint(oracle: Any, query: str) -> str:

@@ -11,7 +11,8 @@ from pts.compat.oracles import as_grader
 from pts.errors import PtsError, brief
 from pts.ingest.questions import Question
 from pts.runners.grading.types import UnsuitableQuestionError
-from pts.runners.settings import DEFAULT_MODEL, EnrichSettings, RunSettings
+from pts.runners.job_settings import EnrichSettings
+from pts.runners.settings import DEFAULT_MODEL, RunSettings
 from pts.schema.events import EMITTED, CausalReasoningEvent
 from pts.store.warehouse import Warehouse
 
@@ -42,7 +43,7 @@ class BasePTSSearcher:
         top_p: float = _USUAL.top_p,
         top_k: int = _USUAL.top_k,
         min_p: float = _USUAL.min_p,
-        max_new_tokens: int = _USUAL.max_new_tokens,
+        max_new_tokens: int | None = _USUAL.max_new_tokens,
         num_samples: int = 20,
         batch_size: int | None = None,
         trust_remote_code: bool = False,

@@ -16,11 +16,11 @@ from pts.exports.settings import Export
 from pts.exports.shapes import SOURCE_COLUMNS, TOKEN_COLUMNS, Record, to_legacy_pivotal_token
 from pts.exports.sources import Source
 from pts.runners.driver import run_job
+from pts.runners.job_settings import PairSettings
 from pts.runners.jobs.pairs import Pairs
 from pts.runners.places import UnverifiableError
 from pts.runners.resampling import Judged, Sites
 from pts.runners.search.pairs import NoPartnerError, Partner, helps, hint_of
-from pts.runners.settings import PairSettings
 from pts.schema import records
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.scales import reaches
@@ -53,7 +53,7 @@ def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Ite
     most = settings.max_pairs or len(pivots)
     # A seeded order, so that a cap keeps a fair sample, and sampling can stop once it is met.
     order = random.Random(settings.seed).sample(range(len(pivots)), len(pivots))
-    sites = Sites(settings, job.warehouse, job.observer, job.judge)
+    sites = Sites(settings, job.warehouse, job.observer, job.grader_of)
     found: dict[bool, list[tuple[int, Partner]]] = {True: [], False: []}
     to_sample: dict[object, dict[int, Judged]] = {}
 
@@ -112,7 +112,7 @@ def _partner(event: CausalReasoningEvent, job: Export, sites: Sites) -> Partner 
     label = hint_of(event)
     if (saved := _saved_partner(event)) and saved.label == label:
         return saved
-    can_grade = job.judge or job.settings.dataset or job.settings.oracle != "auto"
+    can_grade = job.grader_of or job.settings.dataset or job.settings.oracle != "auto"
     if can_grade or sites.places.of(event).place:
         return sites.judged(event)
     if label and (claimed := _claimed_partner(event, label, job.settings.min_prob_delta)):

@@ -10,7 +10,8 @@ from pts.exports.dpo import preference_pairs
 from pts.exports.files import write_records
 from pts.exports.settings import Export
 from pts.exports.steering import steering_records
-from pts.runners.settings import ModelChoice, PairSettings
+from pts.runners.job_settings import PairSettings
+from pts.runners.settings import ModelChoice
 from pts.schema.events import (
     EMITTED,
     EVENT_KINDS,
@@ -125,6 +126,8 @@ def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
             job.left_out[f"it is a {event.event_type}, which this format does not hold"] += 1
         elif event.is_contradicted:
             job.left_out["its estimate contradicts its confirmed direction"] += 1
+        elif event.is_set_aside:
+            job.left_out["it rests on answers that were cut off and forced"] += 1
         elif thresholds.accepts(event) or (not is_latent and event.prob_delta is None):
             yield event
         elif is_latent:

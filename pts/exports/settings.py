@@ -11,9 +11,9 @@ from pydantic import Field, model_validator
 
 from pts.exports.sources import Sources
 from pts.runners.fields import REQUIRED, Layers, Positive, Settings, setting
-from pts.runners.grading.judge import Judge
+from pts.runners.grading.by_query import GraderOf
+from pts.runners.job_settings import PairSettings
 from pts.runners.observer import Observer
-from pts.runners.settings import PairSettings
 from pts.schema.values import SignedUnit
 from pts.store.warehouse import Warehouse
 
@@ -71,7 +71,7 @@ class Export:
     keeper: Warehouse | None = None
     """Where any rollouts are stored. Without one, they go to a temporary folder."""
     model: "LanguageModel | None" = None
-    judge: Judge | None = None
+    grader_of: GraderOf | None = None
     observer: Observer = field(default_factory=Observer)
     left_out: Counter[str] = field(default_factory=Counter)
     """How many events gave no record, by reason."""

@@ -16,7 +16,7 @@ from pts.runners.grading.choose import OF_PYTHON
 from pts.runners.job import Job
 from pts.runners.observer import Observer
 from pts.runners.places import source_of
-from pts.runners.settings import Execution, Trust
+from pts.runners.settings import Behaviour, Execution, Trust
 from pts.store.comparison import Comparison, compare_run
 from pts.store.provenance import provenance
 from pts.store.runs import find_run, run_rows
@@ -32,6 +32,8 @@ class Overrides(Execution, Trust):
     oracle: str | None = setting(None, "Where its grader is now.")
     jlens_path: str | None = setting(None, "Where its lens is now.")
     base_url: str | None = setting(None, "Where its server is, if it had one.")
+    judge_base_url: str | None = setting(None, "Where its judge's server is, if it had one.")
+    traces: str | None = setting(None, "Where its given traces are now.")
     device: str | None = setting(None, "Another device of the same kind, such as cuda:1.")
     dtype: str | None = setting(None, "Refused unless it is the run's.")
 
@@ -48,6 +50,7 @@ def replay(warehouse: Warehouse, run: Run, overrides: Overrides, observer: Obser
         raise PtsError(f"{label} was made from a program's own objects; run that program again")
     if run["settings"].get("backend") == "openai" and overrides.base_url is None:
         raise PtsError("this run sampled from a server; say where it is now with --base-url")
+    Behaviour.of_run(run["settings"], overrides.judge_base_url)
     if overrides.workers and not issubclass(job.settings_type, Execution):
         raise PtsError(f"a run of the kind {run['kind']} does not run on Ray")
     refuse_other_runtime(run)
@@ -71,9 +74,11 @@ def _values(run: Run, overrides: Overrides) -> dict[str, Any]:
         **settings,
         **{name: run[name] for name in ("device", "dtype", "batch_size", "seed")},
         **source_of(run, model),
-        **{"model": model, "skip_calibration": True},
+        **{"model": model, "skip_calibration": True, "max_tokens": None, "dry_run": False},
         # What decides where code runs, and whose, is never taken from a manifest.
-        **overrides.model_dump(include={"base_url", "executor", "workers", "trust_remote_code"}),
+        **overrides.model_dump(
+            include={"base_url", "judge_base_url", "executor", "workers", "trust_remote_code"}
+        ),
         **overrides.model_dump(exclude_none=True),
     }
 

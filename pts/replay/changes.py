@@ -13,7 +13,7 @@ _RUNTIME = ("torch", "transformers", "tokenizers", "numpy", "math-verify")
 _NAMED_SETTINGS = {
     "chat_template": "model's chat template",
     "model_source_hash": "model's source file",
-    "grader_source_hash": "grader's source file",
+    "grader_source_hash": "grader's source file, or the judge's model",
     "check_hashes": "source of a gate or diagnostic",
     "jlens_hash": "lens",
     "lexicon": "category lexicon",

@@ -17,7 +17,7 @@ from pts.runners.studies.fits import KINDS as FIT_KINDS
 from pts.store.catalog import Connection, open_views
 from pts.store.runs import ADDS_TO_SOURCE, find_run, list_runs
 from pts.store.warehouse import Warehouse
-from pts.text import count_of
+from pts.text import count_of, printable, shorten
 
 _T = TypeVar("_T")
 
@@ -59,10 +59,21 @@ class TracePage:
     @property
     def summary(self) -> str:
         trace = self.trace
-        outcome = {True: "right", False: "wrong", None: "not graded"}[trace["success"]]
+        name, subject = (
+            trace["outcome"],
+            "answer" if trace["source"] == "sampled" else f"{trace['source']} answer",
+        )
+        yes, no = (
+            (f"has the outcome {name}", f"lacks the outcome {name}")
+            if name
+            else ("is right", "is wrong")
+        )
+        outcome = {True: yes, False: no, None: "is not graded"}[trace["success"]]
+        own_id = f" ({printable(shorten(trace['source_id'], 60))})" if trace["source_id"] else ""
         return (
-            f"Run {trace['run_id'][:12]} is {trace['run_status']}. This answer is {outcome}"
+            f"Run {trace['run_id'][:12]} is {trace['run_status']}. This {subject}{own_id} {outcome}"
             + (", and was cut off" if trace["finish_reason"] == "length" else "")
+            + (" and made to answer" if trace["is_forced"] else "")
             + (". Its search is unresolved, so it may hold more" if trace["is_unresolved"] else "")
         )
 
@@ -101,6 +112,8 @@ class Contents:
         self.warehouse, self.chosen, self._connection = warehouse, chosen, connection
         self.runs = _with_relatives(chosen, runs) if chosen else runs
         self.statuses = {run["run_id"]: run["status"] for run in self.runs}
+        self.outcomes = {run["run_id"]: run["outcome"] for run in self.runs if run["outcome"]}
+        """The names of those that are not a right answer."""
         self._holders: dict[str, set[str]] = defaultdict(set)
         for segment in warehouse.segments():
             self._holders[segment.table].add(segment.run_id)
@@ -111,7 +124,7 @@ class Contents:
 
         def add(kind: kinds.Kind, run_ids: Iterable[str]) -> set[str]:
             found = kind.exhibits(self._connection, {"run_id": set(run_ids)})
-            for exhibit in found:
+            for exhibit in map(self._named, found):
                 page = pages[exhibit.key["run_id"]]
                 earlier = "memberships" not in kind.needs and page.counts.get("stored_earlier")
                 more = (
@@ -185,6 +198,13 @@ class Contents:
         pages = [study_page(runs, self.warehouse, self._connection) for runs in latest]
         return Subset(pages, len(members))
 
+    def _named(self, exhibit: Exhibit) -> Exhibit:
+        if outcome := self.outcomes.get(exhibit.key["run_id"]):
+            return replace(
+                exhibit, outcome=outcome, title=exhibit.title.replace("success", outcome)
+            )
+        return exhibit
+
     def _having(self, *tables: str) -> set[str]:
         return self.statuses.keys() & set().union(*(self._holders[table] for table in tables))
 
@@ -196,7 +216,7 @@ class Contents:
         findings: dict[tuple[str, str], list[Finding]] = defaultdict(list)
         for found in self._findings(rows_of(connection, template("trace_findings"), within), {}):
             findings[found.event.pop("run_id"), found.event.pop("trace_id")].append(found)
-        drawn = kinds.CURVE.exhibits(connection, within)
+        drawn = map(self._named, kinds.CURVE.exhibits(connection, within))
         curves = _by("trace_id", (curve for curve in drawn if curve.rows[0]["prob"] is not None))
         lenses = {"run_id": self._having("latent_metatoken")} | traces
         grids = _by("trace_id", kinds.METATOKENS.exhibits(connection, lenses))
@@ -204,6 +224,7 @@ class Contents:
         for row in listed:
             run_id, trace_id = row["run_id"], row["trace_id"]
             trace = texts[trace_id] | row | {"run_status": self.statuses[run_id]}
+            trace["outcome"] = self.outcomes.get(run_id)
             text, offsets = trace.pop("text"), trace.pop("token_offsets")
             own = [curve for curve in curves[trace_id] if curve.key["run_id"] == run_id]
             pages.append(

@@ -37,6 +37,8 @@ class Exhibit:
     chart: str | None = None
     """A name in `CHARTS`. A table has none."""
     sql: str | None = None
+    outcome: str = "success"
+    """What its chances are of."""
 
     @property
     def columns(self) -> list[str]:
@@ -106,6 +108,15 @@ def _about_effects(rows: list[Row]) -> str:
         else f"{count_of(total, 'distinct effect')}.",
         "Lines are 95% intervals." if has_intervals else "No interval is recorded.",
         ruled_out and f"An audit ruled out the {ruled_out} marked with a grey cross.",
+    )
+
+
+def _about_curve(rows: list[Row]) -> str:
+    return _sentences(
+        "Fitted to all rollouts, with a 95% band. The fit prefers steps. Each Δ is from rollouts "
+        "of its own, so it need not equal the step.",
+        any(row["event_type"] == "forced_answer" for row in rows)
+        and "The dashed line is what the model answers if it is stopped after each sentence.",
     )
 
 
@@ -240,8 +251,7 @@ OF_A_STUDY = tuple(
 CURVE = Kind(
     "curve",
     "Chance of success along the trace",
-    "Fitted to all rollouts, with a 95% band. The fit prefers steps. Each Δ is from rollouts of "
-    "its own, so it need not equal the step.",
+    _about_curve,
     template("curve"),
     by=("run_id", "trace_id"),
     chart="curve",

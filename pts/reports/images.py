@@ -1,5 +1,6 @@
 """Draws figures as PNG, SVG or PDF, from the specs that the explorer uses."""
 
+import json
 import re
 import textwrap
 from collections import Counter
@@ -88,7 +89,8 @@ def save_figure(figure: Exhibit, subject: str, path: Path) -> None:
         for r in figure.rows
     ]
     lines = [line for text in (subject, figure.caption) for line in textwrap.wrap(text, 105)]
-    spec = CHARTS[figure.chart] | {
+    named = json.dumps(CHARTS[figure.chart]).replace("P(success)", f"P({figure.outcome})")
+    spec = json.loads(named) | {
         "config": CONFIG,
         "data": {"values": rows},
         "title": {"text": figure.title, "subtitle": lines},

@@ -106,10 +106,10 @@ def _run(page: RunPage) -> Iterator[Block]:
 def _trace(page: TracePage) -> Iterator[Block]:
     trace = page.trace
     yield f"## Trace {trace['trace_id'].removeprefix('trace_')[:12]}"
-    yield page.summary + "."
+    yield _text(page.summary) + "."
     for text in (trace["query"], "".join(page.tokens)):
         yield fenced(printable(text, keep_lines=True))
-    rows = [_with_direction(found.event) for found in page.findings]
+    rows = [_with_direction(found.event, trace["outcome"]) for found in page.findings]
     yield _table(rows, ("token_start", *_OF_AN_EVENT))
     yield from page.exhibits
 
@@ -126,11 +126,12 @@ def _events(findings: Iterable[Finding]) -> str:
     return _table(rows, ("run_id", "run_status", "query", "context", *_OF_AN_EVENT, "is_ruled_out"))
 
 
-def _with_direction(event: Row) -> Row:
+def _with_direction(event: Row, outcome: str | None = None) -> Row:
     if not event["shade"]:
         return event
-    way = "helps" if event["shade"] > 0 else "hurts"
-    return event | {"direction": f"{way}, contradicted" if event["is_contradicted"] else way}
+    way = (("lowers", "raises") if outcome else ("hurts", "helps"))[event["shade"] > 0]
+    way += ", contradicted" * event["is_contradicted"]
+    return event | {"direction": way + ", rests on forcing" * bool(event["rests_on_forcing"])}
 
 
 def _table(rows: Sequence[Row], columns: Sequence[str]) -> str:

@@ -59,6 +59,12 @@ def curve() -> Spec:
                 tooltip=tooltip("label", "position", "prob", "prob_low", "prob_high", "rollouts"),
             ),
             layer(
+                {"type": "line", "strokeDash": [4, 3], "color": PURPLE, "point": {"color": PURPLE}},
+                "datum.event_type == 'forced_answer'",
+                y=number("prob", "P(success)"),
+                tooltip=tooltip("label", "position", "prob"),
+            ),
+            layer(
                 {"type": "rule", "y": -6, "cursor": "pointer"},
                 anchors,
                 x2={"field": "token_end"},

@@ -13,9 +13,9 @@ from pts.store.warehouse import Warehouse
 
 UNCOMPARED = (
     *("sequence", "timestamp", "latency_seconds", "model_id", "dataset_id"),
-    *("source_id", "source_fields"),
+    *("source_id", "source_fields", "sampled_tokens"),
 )
-"""Times, names that change when a file moves, and columns of a dataset that no result rests on."""
+"""Costs, names that change when a file moves, and columns of a dataset that no result rests on."""
 _CAUSES_FIRST = ("rollouts", "samples", "traces", "readout")
 
 

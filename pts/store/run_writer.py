@@ -24,7 +24,7 @@ COMMIT_ROWS = 20_000
 
 
 class RunWriter:
-    """Marks a run `running` on entry, and `complete` or `failed` on exit.
+    """Marks a run `running` on entry, and `complete`, `stopped` or `failed` on exit.
 
     What one call to `add` brings is committed together. A complete run stays complete. A second
     process with the same run waits on entry for the first, so read what is stored only after it.
@@ -37,6 +37,8 @@ class RunWriter:
         self._buffer, self._units = RecordBatch(self.run_id), dict[str, Units]()
         self.shortfall: str | None = None
         """Why the run is not whole, if it ends without an error but should not be trusted."""
+        self.stopped_by: str | None = None
+        """The flag at which it ends early, to be taken up later."""
         self._committed_at = time.monotonic()
         self._held = ExitStack()
 
@@ -81,7 +83,8 @@ class RunWriter:
     def _finish(self, error: BaseException | None) -> None:
         if error is None:
             self.flush()
-            self.mark("failed" if self.shortfall else "complete", self.shortfall)
+            ending: Status = "stopped" if self.stopped_by else "complete"
+            self.mark("failed" if self.shortfall else ending, self.shortfall or self.stopped_by)
             return
         reason = "interrupted" if isinstance(error, KeyboardInterrupt) else first_line(error)
         # On a full disk these fail too, and the first error is the one to report.

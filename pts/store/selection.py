@@ -52,7 +52,7 @@ class Selection(ABC):
         return list(dict.fromkeys(event.query for event in self if event.query is not None))
 
     def most_important(self, n: int) -> list[CausalReasoningEvent]:
-        emitted = (e for e in self if e.event_type in EMITTED and not e.is_contradicted)
+        emitted = (e for e in self if e.event_type in EMITTED and not e.is_set_aside)
         return heapq.nlargest(n, emitted, key=lambda event: event.effect_size or 0.0)
 
     def most_surfaced(self, n: int) -> list[CausalReasoningEvent]:

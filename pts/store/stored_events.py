@@ -148,7 +148,7 @@ class Stored(Selection):
         if not self._sql_is_exact():
             return super().most_important(n)
         return self._top(
-            "visibility = 'emitted' and not is_contradicted", "coalesce(effect_size, 0)", n
+            "visibility = 'emitted' and not is_set_aside", "coalesce(effect_size, 0)", n
         )
 
     def most_surfaced(self, n: int) -> list[CausalReasoningEvent]:

@@ -14,6 +14,7 @@ from typing import Any
 from pts.errors import PtsError, brief
 from pts.ingest.answers import answers_in
 from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grading.behaviour import BehaviourGrader
 from pts.runners.grading.built_in import ChoiceGrader, gold_labels
 from pts.runners.grading.canonical.numbers import quantity
 from pts.runners.grading.choose import Grading
@@ -113,6 +114,8 @@ def calibrate_first(
     """Stop a run whose grader fails. Return what its manifest keeps of the calibration."""
     if settings.skip_calibration:
         return {"status": "skipped"}
+    if isinstance(grading.graders[0], BehaviourGrader):
+        return {"status": "no_gold_answers"}
     result = calibrate(dataset, grading, checks, template=settings.gold_template)
     result.refuse_failure("; `pts calibrate` lists the rows, and --skip-calibration goes on")
     for warning in result.warnings[:1]:

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pts.errors import PtsError, brief
 from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grading.behaviour import behaviour_grader
 from pts.runners.grading.built_in import (
     GRADER_VERSION,
     ChoiceGrader,
@@ -19,6 +20,8 @@ from pts.runners.grading.built_in import (
 from pts.runners.grading.custom import load_function_grader
 from pts.runners.grading.golds import gold_text, is_mathematical, is_phrase
 from pts.runners.grading.types import Grader
+from pts.runners.settings import Behaviour
+from pts.schema.ids import digest
 
 _BUILT_IN: dict[str, Grader] = {
     grader.name: grader
@@ -48,6 +51,9 @@ class Grading:
         version = None if self.source_hash else GRADER_VERSION
         return {"grader_source_hash": self.source_hash or None, "grader_version": version}
 
+    def judged_by(self, revision: str) -> "Grading":
+        return replace(self, source_hash=digest(self.source_hash, revision))
+
     @property
     def name(self) -> str | None:
         counts = Counter(grader.name for grader in self.graders if grader)
@@ -56,8 +62,12 @@ class Grading:
         return next(iter(counts), None)
 
 
-def choose_graders(oracle: str, dataset: QuestionSet, *, required: bool) -> Grading:
+def choose_graders(
+    oracle: str, dataset: QuestionSet, *, required: bool, behaviour: Behaviour | None = None
+) -> Grading:
     questions = dataset.questions
+    if own := behaviour and behaviour_grader(behaviour):
+        return Grading([own] * len(questions), own.source_hash)
     if ":" in oracle:
         custom = load_function_grader(oracle)
         graders = [custom if q.answers or not custom.needs_answers else None for q in questions]
@@ -168,6 +178,6 @@ def _why_ungradable(dataset: QuestionSet) -> str:
         )
     return (
         f"{dataset.dataset_id} has no answers (its columns are "
-        f"{brief(dataset.source.columns, 200)}); name their column with --answer-key "
-        "(`pts run --granularity latent` needs none)"
+        f"{brief(dataset.source.columns, 200)}); name their column with --answer-key.\n"
+        "`pts run` can follow a --pattern or a --judge instead, and --granularity latent needs none"
     )

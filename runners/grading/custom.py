@@ -6,7 +6,7 @@ from typing import Any
 
 from pts.errors import PtsError, brief, first_line
 from pts.ingest.questions import Question
-from pts.runners.grading.types import GraderError, Verdict
+from pts.runners.grading.types import Forcing, GraderError, Verdict
 from pts.runners.user_code import load_function
 
 _PARAMETERS = ("query", "response", "answer")
@@ -21,6 +21,8 @@ class FunctionGrader:
         self.name, self.source_hash, self.role, self._function = name, source_hash, role, function
         parameters = inspect.signature(function).parameters
         self._wanted = [name for name in _PARAMETERS if name in parameters]
+        # It may want a reply in a form of its own, which only the model knows.
+        self.forcing = Forcing("reply", "answer" if self.needs_answers else None)
         required = {
             p.name
             for p in parameters.values()

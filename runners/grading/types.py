@@ -1,6 +1,6 @@
 """What a search asks of a grader."""
 
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from pts.errors import PtsError
 from pts.ingest.questions import Question
@@ -13,11 +13,23 @@ class Verdict(NamedTuple):
 
 
 class Grader(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def grade(self, question: Question, response: str) -> Verdict:
         """Judge generated text, which never includes the prompt."""
         ...
+
+
+class Forcing(NamedTuple):
+    """What a response that was cut off is made to write, if anything, by where it was."""
+
+    in_a_thought: Literal["answer", "reply"] | None = "answer"
+    in_a_reply: Literal["answer"] | None = "answer"
+
+
+def forcing_of(grader: Grader) -> Forcing:
+    return getattr(grader, "forcing", Forcing())
 
 
 class GraderError(PtsError):

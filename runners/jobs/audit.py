@@ -7,10 +7,11 @@ from pts.errors import PtsError
 from pts.runners.backend import Run
 from pts.runners.backends.local.distribution import next_tokens
 from pts.runners.job import Description, Job, Task
+from pts.runners.job_settings import AuditSettings
 from pts.runners.models.loading import local_model
 from pts.runners.observer import Observer
 from pts.runners.places import Placed, UnverifiableError, of_one_model, token_id_of
-from pts.runners.settings import AuditSettings, SamplingSettings
+from pts.runners.settings import SamplingSettings
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.ids import digest
 from pts.schema.records import Audit

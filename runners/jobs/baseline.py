@@ -13,8 +13,7 @@ from pts.runners.job import Description, SamplingJob
 from pts.runners.looped.settings import BaselineSettings, TaskSource, task_fields
 from pts.runners.observer import Observer
 from pts.runners.prompting import Prompter
-from pts.runners.rollouts import Steps
-from pts.runners.scheduling import Records
+from pts.runners.scheduling import Records, Steps
 from pts.runners.settings import SamplingSettings
 from pts.schema import loops
 from pts.store.warehouse import Warehouse

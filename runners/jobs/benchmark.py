@@ -12,10 +12,10 @@ import psutil
 from pts.runners.backend import Run
 from pts.runners.driver import run_job
 from pts.runners.job import Description, Task
+from pts.runners.job_settings import BankSettings
 from pts.runners.jobs.sample import Bank
 from pts.runners.observer import Observer, Relay
 from pts.runners.question_job import Asked
-from pts.runners.settings import BankSettings
 from pts.store.catalog import fetch, open_views
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse

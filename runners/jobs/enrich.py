@@ -6,6 +6,7 @@ from typing import Any, Self
 from pts.errors import PtsError
 from pts.runners.backend import Run
 from pts.runners.job import Description, Job, Task
+from pts.runners.job_settings import EnrichSettings
 from pts.runners.lens.probe import Probe, probe_of
 from pts.runners.lens.windows import Source, WindowReader
 from pts.runners.links.linking import LINK_VERSION, append_links
@@ -14,7 +15,6 @@ from pts.runners.models.loading import LanguageModel, local_model
 from pts.runners.models.text import prompt_within
 from pts.runners.observer import Logged, Observer
 from pts.runners.places import Placed, Places, UnverifiableError, of_one_model
-from pts.runners.settings import EnrichSettings
 from pts.schema.categories import get_classifier
 from pts.schema.events import EMITTED, CausalReasoningEvent, LatentMetatokenEvent
 from pts.schema.ids import digest

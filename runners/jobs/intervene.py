@@ -21,15 +21,16 @@ from pts.errors import PtsError, brief
 from pts.runners.backend import Ability, Edit, Prefix, Run
 from pts.runners.grading.types import UnsuitableQuestionError
 from pts.runners.job import Description, Task
+from pts.runners.job_settings import InterventionSettings
 from pts.runners.lens.readout import Lens
 from pts.runners.models.loading import LanguageModel
 from pts.runners.observer import Observer
 from pts.runners.places import UnverifiableError
 from pts.runners.resampling import Judged, ResamplingJob, Site, Sites
-from pts.runners.rollouts import Draw, Steps
-from pts.runners.scheduling import Records
+from pts.runners.rollouts import Draw
+from pts.runners.scheduling import Records, Steps
 from pts.runners.search.estimates import Effect, Estimate
-from pts.runners.settings import InterventionSettings, LensSettings
+from pts.runners.settings import LensSettings
 from pts.schema.events import EVENT_LATENT, CausalReasoningEvent
 from pts.schema.ids import derive_seed, digest
 from pts.schema.records import Intervention
@@ -81,7 +82,6 @@ class Intervene(ResamplingJob[InterventionSettings, _Latent]):
             with _about(event):
                 self.units.append(self._latent(event, events, sites))
         self.first = self.units[0].anchor.placed
-        self.expected_rollouts = settings.num_samples * (2 + settings.random_directions)
         if settings.random_directions < _FEWEST_FOR_SPECIFIC:
             observer.warn(
                 f"With under {_FEWEST_FOR_SPECIFIC} --random-directions, "

@@ -13,15 +13,14 @@ from pts.errors import PtsError
 from pts.runners.backend import Model, Prefix, Run, TokenIds
 from pts.runners.grading.types import UndecidableError
 from pts.runners.job import Description, Task
+from pts.runners.job_settings import PairSettings
 from pts.runners.models.text import decode_after, encode_exactly
 from pts.runners.observer import Observer
 from pts.runners.places import UnverifiableError, token_id_of
 from pts.runners.resampling import Judged, ResamplingJob, Sites
-from pts.runners.rollouts import Steps
-from pts.runners.scheduling import Records
+from pts.runners.scheduling import Records, Steps
 from pts.runners.search.estimates import Estimate
 from pts.runners.search.pairs import NoPartnerError, Pairing, Partner, Stage, helps, hint_of
-from pts.runners.settings import PairSettings
 from pts.schema.ids import digest
 from pts.schema.records import Pair
 from pts.store.run_writer import RunWriter
@@ -61,7 +60,6 @@ class Pairs(ResamplingJob[PairSettings, Any]):
         super().__init__(settings, warehouse, observer)
         self.units, self.first, self._source = pivots, pivots[0].placed, source
         self._quotas = list(quotas or [len(pivots)] * 3)
-        self.expected_rollouts = _TOKENS_DRAWN + 8 * settings.num_samples
 
     @classmethod
     def again(
@@ -149,7 +147,7 @@ class Pairs(ResamplingJob[PairSettings, Any]):
         usable = {t: rate for t, rate in seen.items() if is_own and (t == own_id or is_other(t))}
         if (partner_id := pairing.plain_partner(usable)) is None:
             before = [Prefix(generated, len(generated))]
-            (draws,) = yield from rollouts.draw(before, _TOKENS_DRAWN, "token", just_one_token=True)
+            (draws,) = yield from rollouts.draw(before, _TOKENS_DRAWN, "token", kind="one token")
             counts = Counter(int(token_id) for draw in draws for token_id in draw.token_ids)
             hinted = encode_exactly(model.tokenizer, hint_of(event) or "") or ()
             possible = dict.fromkeys([*hinted[: len(hinted) == 1], *dict(counts.most_common())])

@@ -10,19 +10,17 @@ from pts.runners.grading.gates import Checks
 from pts.runners.grading.types import UnsuitableQuestionError
 from pts.runners.grids import build_grid
 from pts.runners.job import Description, Task
+from pts.runners.job_settings import BankSettings
 from pts.runners.models.text import response_text, thinking_opened_by
 from pts.runners.observer import Observer
 from pts.runners.question_job import Asked, QuestionJob
-from pts.runners.rollouts import Steps
-from pts.runners.scheduling import Records
-from pts.runners.settings import BankSettings
+from pts.runners.scheduling import Records, Steps
 from pts.schema.ids import digest
 from pts.schema.records import Assessment, Rollout, Sample
 from pts.store.runs import run_table
 from pts.store.warehouse import Warehouse
 
-_AS_ROLLOUTS = """'search' as purpose, sample_index, token_ids, token_probs,
-    null::varchar as answer, null::boolean as success, finish_reason"""
+_AS_ROLLOUTS = "'search' as purpose, sample_index, token_ids, token_probs, finish_reason"
 
 
 class Bank(QuestionJob[BankSettings]):
@@ -41,24 +39,21 @@ class Bank(QuestionJob[BankSettings]):
         return described | own
 
     def task(self, number: int, unit: Asked) -> Task[Asked]:
+        own = run_table(self.warehouse, self.run.run_id, "samples", _AS_ROLLOUTS, number)
+        tables = [table for table in (super().task(number, unit).stored, own) if table is not None]
         return Task(
-            number,
-            unit,
-            run_table(self.warehouse, self.run.run_id, "samples", _AS_ROLLOUTS, number),
+            number, unit, pa.concat_tables(tables, promote_options="default") if tables else None
         )
 
     def steps(self, task: Task[Asked]) -> Steps[Records]:
-        (question, grader), tokenizer = task.unit, self.backend.model.tokenizer
+        (question, grader, _), tokenizer = task.unit, self.backend.model.tokenizer
         try:
-            prompt = self.prompt(question)
+            prompt = self.prompt(task.unit)
         except UnsuitableQuestionError as error:
             return [self.record(task, None, str(error))]
-        if task.stored is not None:
-            names = pa.array([digest(prompt)] * len(task.stored), pa.string())
-            task = task._replace(stored=task.stored.append_column("prefix_id", names))
         as_sample = partial(self._sample, prompt)
         rollouts = self.rollouts(
-            task, question.item_id, prompt, self.sampling, None, as_record=as_sample
+            task, question.item_id, prompt, self.sampling, None, as_record=as_sample, least_pilot=0
         )
         (draws,) = yield from rollouts.draw([Prefix()], self.settings.num_samples)
         self.observer.timed(rollouts.seconds, len(draws), sum(len(d.token_ids) for d in draws))
@@ -76,7 +71,7 @@ class Bank(QuestionJob[BankSettings]):
                     **judged._asdict(),
                 )
             )
-        return [*assessments, self.record(task, prompt, None)]
+        return [*assessments, self.record(task, rollouts)]
 
     def _sample(self, prompt: tuple[int, ...], rollout: Rollout) -> Sample:
         names = ("run_id", "question_index", "sample_index", "seed", "token_ids", "token_probs")

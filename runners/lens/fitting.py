@@ -16,6 +16,7 @@ from torch import Tensor
 
 from pts.errors import PtsError
 from pts.ingest.texts import read_texts
+from pts.runners.job_settings import FitSettings
 from pts.runners.lens.files import CONFIG, MATRICES, JacobianLens, LensConfig, save_lens
 from pts.runners.lens.fingerprint import fingerprint
 from pts.runners.lens.jacobian import SHORTEST_TEXT, SKIPPED_POSITIONS, text_jacobians
@@ -23,7 +24,6 @@ from pts.runners.lens.readout import chosen_layers
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel, explain_out_of_memory, load_model
 from pts.runners.observer import Observer
-from pts.runners.settings import FitSettings
 from pts.runners.workers.interface import InOrder, Workers
 from pts.runners.workers.opening import open_workers
 from pts.schema.ids import digest

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import takewhile
 from typing import Any
@@ -24,6 +24,7 @@ def encode_prompt(
     system_prompt: str | None,
     today: datetime,
     history: Sequence[Message] = (),
+    arguments: Mapping[str, Any] | None = None,
 ) -> tuple[int, ...]:
     """Return the ids of `query`, as written, in the chat template or after what precedes it."""
     if system_prompt and any(message.role == "system" for message in history):
@@ -43,6 +44,7 @@ def encode_prompt(
             add_generation_prompt=True,
             return_dict=False,
             tokenizer_kwargs={"verbose": False},
+            **arguments or {},
         )
     except TemplateError as error:
         raise PtsError(

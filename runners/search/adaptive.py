@@ -14,7 +14,8 @@ from typing import Protocol
 import numpy as np
 
 from pts.runners.backend import Prefix, TokenIds
-from pts.runners.rollouts import Draw, Rollouts, Steps
+from pts.runners.rollouts import Draw, Rollouts
+from pts.runners.scheduling import Steps
 from pts.runners.search.confirmation import Confirmation, next_share
 from pts.runners.search.curve import Array, Belief
 from pts.runners.search.outcomes import Candidate, Outcome

@@ -7,7 +7,8 @@ a rise and a fall that cancel within one span.
 
 from collections.abc import Sequence
 
-from pts.runners.rollouts import Rollouts, Steps
+from pts.runners.rollouts import Rollouts
+from pts.runners.scheduling import Steps
 from pts.runners.search.estimates import Effect, Estimate, can_move
 from pts.runners.search.tree import pooled_prefix
 from pts.schema.records import Trace

@@ -132,7 +132,8 @@ class CurveModel:
 
 def curve_model(trace: Trace, steps: Sequence[Step], *, threshold: float) -> CurveModel:
     length = len(trace.generated_ids)
-    return CurveModel(steps, length=length, outcome=trace.success, threshold=threshold)
+    outcome = None if trace.is_forced else trace.success  # a forced answer is one more draw
+    return CurveModel(steps, length=length, outcome=outcome, threshold=threshold)
 
 
 class Curve:

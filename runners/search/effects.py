@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pts.runners.rollouts import Draw, Rollouts, Steps
+from pts.runners.rollouts import Draw, Rollouts
+from pts.runners.scheduling import Steps
 from pts.runners.search import adaptive, bisection
 from pts.runners.search.adaptive import Budget, Contrast, TraceSearch
 from pts.runners.search.curve import curve_model

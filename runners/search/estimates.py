@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import NormalDist
 
 from pts.runners.rollouts import Draw
@@ -16,14 +16,20 @@ _FLOAT32_SLACK = 1e-6
 class Estimate:
     successes: int
     samples: int
+    forced: int = 0
 
     @classmethod
     def of(cls, rollouts: Iterable[Draw]) -> "Estimate":
-        outcomes = [rollout.success for rollout in rollouts]
-        return cls(outcomes.count(True), len(outcomes))
+        own = list(rollouts)
+        return cls(sum(bool(r.success) for r in own), len(own), sum(r.is_forced for r in own))
 
     def __add__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.successes + other.successes, self.samples + other.samples)
+        return Estimate(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def forcing(self) -> "Estimate":
+        """The rate at which its rollouts were forced."""
+        return Estimate(self.forced, self.samples)
 
     @property
     def rate(self) -> float:
@@ -51,6 +57,16 @@ class Effect:
         before, after = self.before, self.after
         difference = after.successes * before.samples - before.successes * after.samples
         return difference / (before.samples * after.samples)
+
+    @property
+    def rests_on_forcing(self) -> bool:
+        """Whether the sides' forced shares differ beyond doubt, and by half as much as the effect.
+
+        However forcing changes accuracy, it moves the effect by no more than that difference.
+        """
+        shares = Effect(self.start, self.end, self.before.forcing, self.after.forcing)
+        low, high = shares.interval()
+        return (low > 0 or high < 0) and 2 * abs(shares.delta) >= abs(self.delta)
 
     def reaches(self, threshold: float) -> bool:
         return reaches(abs(self.delta), threshold)

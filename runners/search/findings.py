@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pts.runners.models.text import decode
 from pts.runners.search.estimates import Effect
 from pts.runners.search.meanings import SAME_MEANING_COSINE
 from pts.runners.settings import RunSettings
+from pts.runners.thinking import mark_left_open, thought_spans
 from pts.schema.categories import classify_event_label
 from pts.schema.events import (
     EVENT_LATENT,
@@ -85,6 +87,22 @@ class Findings:
                 search_method="latent_pts",
             )
 
+    @cached_property
+    def _thoughts(self) -> list[tuple[int, int]]:
+        """Their characters in the trace's text."""
+        text, start = self.trace.text, self.trace.token_offsets[0]
+        opening = mark_left_open(text[max(0, start - 200) : start])
+        shift = start - len(opening)
+        return [(a + shift, b + shift) for a, b in thought_spans(opening + text[start:])]
+
+    def _part(self, effect: Effect) -> str:
+        start, end = (self.trace.token_offsets[at] for at in (effect.start, effect.end))
+        return (
+            "thought"
+            if any(a < max(end, start + 1) and start < b for a, b in self._thoughts)
+            else "reply"
+        )
+
     def _common(self, kind: str, label: str, position: int, *identity: Any) -> dict[str, Any]:
         trace = self.trace
         return {
@@ -117,5 +135,8 @@ class Findings:
             "n_after": effect.after.samples,
             "delta_low": low,
             "delta_high": high,
+            "part": self._part(effect),
+            "forced_before": effect.before.forcing.rate,
+            "forced_after": effect.after.forcing.rate,
             "tags": [search_method, *tags, "positive" if sign > 0 else "negative"],
         }

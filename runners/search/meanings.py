@@ -11,6 +11,7 @@ from pts.runners.models.text import response_text
 from pts.runners.prose import first_sentence, split_sentences
 from pts.runners.rollouts import Draw
 from pts.runners.settings import RunSettings
+from pts.schema.records import Trace
 
 if TYPE_CHECKING:
     from pts.runners.models.sentence_encoder import SentenceEncoder
@@ -33,15 +34,30 @@ def load_encoder(settings: RunSettings) -> "SentenceEncoder":
         raise PtsError(f"{error}. With --skip-embeddings, sentences do not need it") from error
 
 
+def meanings_for(
+    traces: Sequence[Trace], tokenizer: Any, encoder: "SentenceEncoder | None"
+) -> "Meanings | None":
+    has_steps = any(trace.step_starts for trace in traces)
+    return Meanings(tokenizer, encoder.embed, by_paragraph=has_steps) if encoder else None
+
+
+def _paragraphs(text: str) -> list[str]:
+    return [part.strip() for part in text.split("\n\n") if part.strip()]
+
+
 class Meanings:
     """Make one for each question: it keeps every vector. Token indices count generated tokens."""
 
-    def __init__(self, tokenizer: Any, embed: Embed) -> None:
-        self._tokenizer, self._embed = tokenizer, embed
+    def __init__(self, tokenizer: Any, embed: Embed, *, by_paragraph: bool = False) -> None:
+        """A user's steps are set against paragraphs, and not sentences."""
+        self._tokenizer, self._embed, self._by_paragraph = tokenizer, embed, by_paragraph
         self._vectors: dict[str, NDArray[np.float32]] = {}
 
     def next_sentences(self, rollouts: Sequence[Draw], *, start: int) -> list[str]:
-        return [first_sentence(self._text_from(rollout, start)).strip() for rollout in rollouts]
+        texts = (self._text_from(rollout, start) for rollout in rollouts)
+        if self._by_paragraph:
+            return [text.strip().partition("\n\n")[0] for text in texts]
+        return [first_sentence(text).strip() for text in texts]
 
     def cosines(self, sentence: str, others: Sequence[str]) -> list[float]:
         vectors = self._encode([sentence.strip(), *others])
@@ -53,7 +69,8 @@ class Meanings:
         """Return, for each sentence, how many rollouts say the same anywhere from `start` on."""
         if not sentences:
             return ()
-        written = [split_sentences(self._text_from(rollout, start)) for rollout in rollouts]
+        split = _paragraphs if self._by_paragraph else split_sentences
+        written = [split(self._text_from(rollout, start)) for rollout in rollouts]
         wanted = [sentence.strip() for sentence in sentences]
         targets = self._encode([*wanted, *(text for texts in written for text in texts)])
         counts = np.zeros(len(wanted), int)

@@ -5,22 +5,25 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from pts.errors import brief
+from pts.errors import PtsError, brief
+from pts.ingest.entries import Entry
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.backend import Backend, Prefix, Run, TokenIds
 from pts.runners.backends.local import Local
 from pts.runners.driver import manifest_of, run_job
+from pts.runners.given_traces import Encoded
 from pts.runners.grading.choose import OF_PYTHON, Grading
 from pts.runners.grading.types import Grader, UnsuitableQuestionError
 from pts.runners.job import Description, Task
 from pts.runners.jobs.search import Search
 from pts.runners.models.loading import LanguageModel
 from pts.runners.observer import Logged
-from pts.runners.rollouts import Rollouts, Steps
-from pts.runners.scheduling import schedule
+from pts.runners.question_job import Asked
+from pts.runners.rollouts import Rollouts
+from pts.runners.scheduling import Steps, schedule
 from pts.runners.search.estimates import Estimate
 from pts.runners.settings import RunSettings
-from pts.runners.traces import check_baseline, encode_given, given_trace
+from pts.runners.traces import encode_given
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import QuestionRecord, Trace
 from pts.schema.records import Search as SearchRecord
@@ -59,15 +62,15 @@ class OneQuestion(Search):
         own = {"given_text": self._given.text, "dataset_id": self._given.dataset_id}
         return super().describe(runs) | Description(own, notes={"oracle": OF_PYTHON})
 
-    def prompt(self, question: Question) -> TokenIds:
-        return super().prompt(question) if self._given.text is None else self._encoded()[0]
+    def prompt(self, unit: Asked) -> TokenIds:
+        return super().prompt(unit) if self._given.text is None else self._text()[0]
 
-    def traces(self, query: str, rollouts: Rollouts) -> Steps[list[Trace]]:
+    def traces(self, unit: Asked, rollouts: Rollouts, rejects: list[Entry]) -> Steps[list[Trace]]:
         if self._given.text is None:
-            return (yield from super().traces(query, rollouts))
-        trace = given_trace(query, rollouts, self._encoded()[1])
-        yield from check_baseline(rollouts, self.settings)
-        return [trace]
+            return super().traces(unit, rollouts, rejects)
+        if not (generated := self._text()[1]):
+            raise PtsError("the reasoning trace is empty")
+        return self.of_given(unit.question.query, rollouts, [Encoded(generated)])
 
     def item_id(self, question: Question) -> str | None:
         return question.item_id if self.has_item_id else None
@@ -75,7 +78,7 @@ class OneQuestion(Search):
     def events(self) -> list[CausalReasoningEvent]:
         """Search, and return the events with their contexts. A skipped question raises."""
         self.load()
-        self.prompt(self._given.question)
+        self.prompt(self.units[0])
         records: list[Any] = self._stored() if self.warehouse else self._unstored()
         for reason in (r.skip_reason for r in records if isinstance(r, QuestionRecord)):
             if reason:
@@ -111,17 +114,17 @@ class OneQuestion(Search):
     def estimate(self) -> float:
         """Return P(success) after the text."""
         self._begin()
-        prompt, generated = self._encoded()
-        rollouts = self.rollouts_after(Task(0, self.units[0]), prompt)
+        prompt, generated = self._text()
+        rollouts = self.rollouts_of(Task(0, self.units[0]), prompt)
         steps: Any = rollouts.draw([Prefix(generated, len(generated))], self.settings.num_samples)
-        list(schedule([(0, steps)], self.backend, at_once=1, expected_rollouts=1))
-        return Estimate.of(rollouts.drawn).rate
+        list(schedule([(0, steps)], self.backend, at_once=1))
+        return Estimate.of(rollouts.drawn[: self.settings.num_samples]).rate
 
     def _begin(self) -> None:
         self.load()
         self.begin(manifest_of(self, ()), self.today)
 
-    def _encoded(self) -> tuple[TokenIds, TokenIds]:
+    def _text(self) -> tuple[TokenIds, TokenIds]:
         query, text = self._given.question.query, self._given.text or ""
         needs_room = self.settings.measures_success
         return encode_given(self.prompter, query, text, today=self.today, needs_room=needs_room)

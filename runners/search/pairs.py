@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pts.errors import PtsError
-from pts.runners.rollouts import Steps
+from pts.runners.scheduling import Steps
 from pts.runners.search.estimates import Effect, Estimate
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.scales import reaches
@@ -95,6 +95,8 @@ class Pairing:
             more = yield from self.measure([self.pivot_id, partner_id], stage)
             own, other = own + more[0], other + more[1]
             gap = self._gap(own, other)
+            if self._passes(gap, level) and gap.rests_on_forcing:
+                raise NoPartnerError("its pair rests on answers that were cut off and forced")
             if self._passes(gap, level):
                 return True
             if gap.delta <= 0:

@@ -43,8 +43,12 @@ def rejudge(
 ) -> tuple[list[Trace], Effects]:
     """`rollouts` are the stored ones, in order, with their new run and outcomes."""
     run_id, outcome_of = rollouts[0].run_id, {r.seed: r.success for r in rollouts}
+    forced = {rollout.seed for rollout in rollouts if rollout.forced_text is not None}
     traces = {
-        t.trace_id: replace(t, run_id=run_id, success=outcome_of[t.seed]) for t in stored.traces
+        t.trace_id: replace(
+            t, run_id=run_id, success=outcome_of.get(t.seed), is_forced=t.seed in forced
+        )
+        for t in stored.traces
     }
     sentences = [replace(sentence, run_id=run_id) for sentence in stored.sentences]
     draws = list(map(_draw_of, rollouts))
@@ -88,6 +92,7 @@ def _draw_of(rollout: Rollout) -> Draw:
     own: dict[str, Any] = {
         "prefix": Prefix(generated, len(generated)),
         "token_ids": np.array(rollout.token_ids, int),
+        "is_forced": rollout.forced_text is not None,
     }
     return Draw(**shared | own)
 

@@ -9,6 +9,7 @@ from pts.runners.rollouts import Draw
 from pts.runners.search.curve import curve_model
 from pts.runners.search.effects import Effects
 from pts.runners.search.findings import Findings
+from pts.runners.search.forcing import rests_on_forcing
 from pts.runners.search.outcomes import Candidate, Outcome
 from pts.runners.search.tree import branches, token_steps
 from pts.schema.events import CausalReasoningEvent, EmittedEvent
@@ -85,6 +86,7 @@ def _decided(
                 if sentence
                 else found.pivot(effect, candidate.sign)
             )
+            event.rests_on_forcing = rests_on_forcing(trace, start, end, batches.rollouts)
             yield event
     yield Decision(
         run_id=trace.run_id,

@@ -1,4 +1,4 @@
-"""A trace's sentences, as ranges of its tokens."""
+"""A trace's sentences, as ranges of its tokens. A user's own steps take their place."""
 
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
@@ -13,6 +13,8 @@ def sentence_spans(trace: Trace) -> list[tuple[int, int]]:
     The stop token is in none of them: to stop is a decision apart from the last sentence.
     """
     length = trace.response_length
+    if trace.step_starts:
+        return list(pairwise([*(at - trace.prompt_length for at in trace.step_starts), length]))
     offsets = [offset - trace.token_offsets[0] for offset in trace.token_offsets[: length + 1]]
     cuts = {0, length}
     for end, next_start in sentence_breaks(trace.text_between(0, length)):

@@ -15,6 +15,9 @@ from pts.runners.rollouts import Draw
 from pts.runners.search.sentences import sentence_spans
 from pts.schema.records import Trace
 
+_SAMPLES = ("search", "estimate")
+"""The purposes of rollouts that run on as the sampler would have them."""
+
 
 class Step(NamedTuple):
     """Generated tokens `start` up to `end`, and the chance that the sampler writes them."""
@@ -52,7 +55,11 @@ def branches(trace: Trace, rollouts: Iterable[Draw]) -> Iterator[Branch]:
     for rollout in rollouts:
         start = reach = rollout.prefix.length
         is_on_it = rollout.prefix.trace is ids or rollout.prefix.generated_ids == ids[:start]
-        if (start, rollout.seed) == (0, trace.seed) or not is_on_it:
+        if (
+            (start, rollout.seed) == (0, trace.seed)
+            or rollout.purpose not in _SAMPLES
+            or not is_on_it
+        ):
             continue
         for token in rollout.token_ids[: len(ids) - start]:
             # A probability of 0 stands for an unknown one, so nothing is known to get past it.

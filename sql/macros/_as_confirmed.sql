@@ -1,6 +1,6 @@
 -- Stored events, each with the direction that its search decided on, which older rows have only in
--- `decisions`. A finding is contradicted if its estimate does not go that way, and then has no size
--- to be ranked by. CausalReasoningEvent has the same two properties.
+-- `decisions`. A finding is contradicted if its estimate does not go that way. That, or resting on
+-- forced answers, sets it aside with no size to be ranked by. CausalReasoningEvent has the same.
 create or replace macro _as_confirmed(stored_events) as table
 with directions as (
     select event_id, if(max(sign) > 0, 'positive', 'negative') as direction
@@ -27,5 +27,8 @@ judged as (
         ) as is_contradicted
     from directed
 )
-select *, if(is_contradicted, 0, abs(prob_delta)) as effect_size
+select
+    *,
+    is_contradicted or coalesce(rests_on_forcing, false) as is_set_aside,
+    if(is_set_aside, 0, abs(prob_delta)) as effect_size
 from judged;

@@ -17,9 +17,12 @@ measured as (
         delta_low,
         delta_high,
         n_before,
-        n_after
+        n_after,
+        part,
+        forced_before,
+        forced_after
     from emitted
-    where run_id = $1 and not is_contradicted
+    where run_id = $1 and not is_set_aside
     order by event_type, query, context, label, trace_id
 ),
 -- A lens mostly predicts the next token, which tells the reader nothing.

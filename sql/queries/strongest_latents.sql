@@ -1,10 +1,10 @@
 -- One row per distinct reading of run $1, the $2 strongest. Those before a pivot or an anchor that
--- is not contradicted come first, and among them those that are not the lens's guess at its first
+-- is not set aside come first, and among them those that are not the lens's guess at its first
 -- token, and then those that are past the prompt, whose end is only the chat template.
-with contradicted as (
+with set_aside as (
     select event_id
     from (from pivotal_tokens union all by name from thought_anchors)
-    where is_contradicted
+    where is_set_aside
 ),
 ranked as (
     select
@@ -15,7 +15,7 @@ ranked as (
         token_id,
         row_number() over (
             order by
-                position_frame <> 'offset' or coalesce(source_event_id in (from contradicted), false),
+                position_frame <> 'offset' or coalesce(source_event_id in (from set_aside), false),
                 position = -1,
                 coalesce(context_end <= prompts.text_end, false),
                 readout_score desc,

@@ -15,10 +15,10 @@ select
     readout_cosine,
     token_label,
     token_prob_delta,
-    _shade(token_is_contradicted, token_is_positive, token_prob_delta) as token_shade,
+    _shade(token_is_set_aside, token_is_positive, token_prob_delta) as token_shade,
     sentence_label,
     sentence_prob_delta,
-    _shade(sentence_is_contradicted, sentence_is_positive, sentence_prob_delta) as sentence_shade,
+    _shade(sentence_is_set_aside, sentence_is_positive, sentence_prob_delta) as sentence_shade,
     count(*) over (partition by event_id) as total,
     row_number() over (
         partition by event_id

@@ -1,4 +1,5 @@
--- The fitted chance of success along a trace, and then the trace's tokens and sentences.
+-- The fitted chance of success along a trace, the trace's tokens and sentences, and any answers
+-- that were forced after its sentences.
 select
     run_id,
     trace_id,
@@ -13,13 +14,17 @@ where $chosen
 union all by name
 select
     run_id, trace_id, position, label, event_id, event_type, category,
-    prob_delta, effect_size, _shade(is_contradicted, is_positive, prob_delta) as shade
+    prob_delta, effect_size, _shade(is_set_aside, is_positive, prob_delta) as shade
 from pivotal_tokens
 where $chosen
 union all by name
 select
     run_id, trace_id, token_start as position, token_end, label, event_id, event_type, category,
-    prob_delta, effect_size, _shade(is_contradicted, is_positive, prob_delta) as shade
+    prob_delta, effect_size, _shade(is_set_aside, is_positive, prob_delta) as shade
 from thought_anchors
+where $chosen
+union all by name
+select run_id, trace_id, token_end - 1 as position, label, 'forced_answer' as event_type, prob
+from forced_answers
 where $chosen
 order by position, event_type nulls first

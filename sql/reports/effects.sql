@@ -1,5 +1,5 @@
 -- The 20 largest effects, with those that the run brought after another had stored them. One that
--- several traces share counts once, and a contradicted one not at all.
+-- several traces share counts once, and one that is set aside not at all.
 with held as (
     select run_id, event_id from $view
     union all
@@ -12,7 +12,7 @@ measured as (
         effect_size as size,
         md5_number(concat_ws(chr(31), query, context, label)) as finding
     from $view
-    where prob_delta is not null and not is_contradicted
+    where prob_delta is not null and not is_set_aside
 ),
 sizes as (
     select run_id, model_id, max(size) as size, arg_min(event_id, (-measured.size, event_id)) as event_id

@@ -18,6 +18,6 @@ select
     event_id in (select event_id from audits where verdict = 'ruled_out') as is_ruled_out,
     count(*) over () as total
 from (from pivotal_tokens union all by name from thought_anchors)
-where not is_contradicted and ($chosen or event_id in (select event_id from memberships where $chosen))
+where not is_set_aside and ($chosen or event_id in (select event_id from memberships where $chosen))
 order by effect_size desc, event_id
 limit $most

@@ -22,7 +22,8 @@ outcomes as (
         min_by({
             text: if(length(text) > 600, left(text, 400) || ' […] ' || right(text, 200), text),
             success: success,
-            finish_reason: finish_reason
+            finish_reason: finish_reason,
+            forced_text: forced_text
         }, sample_index, $most) as examples
     from drawn
     group by all

@@ -6,6 +6,10 @@ select
     text,
     token_offsets,
     answer,
-    finish_reason
+    finish_reason,
+    source,
+    source_id,
+    is_forced,
+    mean_token_prob
 from traces
 where $chosen

@@ -55,7 +55,9 @@ select
     tokens.is_positive as token_is_positive,
     tokens.is_contradicted as token_is_contradicted,
     anchors.is_positive as sentence_is_positive,
-    anchors.is_contradicted as sentence_is_contradicted
+    anchors.is_contradicted as sentence_is_contradicted,
+    tokens.is_set_aside as token_is_set_aside,
+    anchors.is_set_aside as sentence_is_set_aside
 from paths
 left join stored.latent_metatoken as latents on latents.event_id = paths.latent_event_id
 left join _as_confirmed('stored.pivotal_token') as tokens on tokens.event_id = paths.first_id

@@ -34,7 +34,9 @@ select
     rollout.text,
     rollout.answer,
     rollout.success,
-    rollout.finish_reason
+    rollout.finish_reason,
+    rollout.forced_text is not null as is_forced,
+    rollout.forced_text
 from sides
 inner join stored.rollouts as rollout
     on rollout.run_id = sides.run_id

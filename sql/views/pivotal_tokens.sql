@@ -35,7 +35,12 @@ select
     tokens.metadata,
     tokens.timestamp,
     tokens.is_contradicted,
-    tokens.effect_size
+    tokens.effect_size,
+    tokens.part,
+    tokens.forced_before,
+    tokens.forced_after,
+    tokens.rests_on_forcing,
+    tokens.is_set_aside
 from _as_confirmed('stored.pivotal_token') as tokens
 left join runs on runs.run_id = tokens.run_id
 left join stored.traces as traces on traces.trace_id = tokens.trace_id;

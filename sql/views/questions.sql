@@ -1,6 +1,7 @@
 -- One row per question that a run has finished with. skip_reason is null if it was searched.
 -- The baseline is the first batch from the bare prompt, which decided whether to search it.
--- source_id and source_fields are the dataset's own id and other columns.
+-- source_id and source_fields are the dataset's own id and other columns. max_new_tokens is the
+-- budget of its rollouts.
 create or replace view questions as
 with budgets as materialized (
     select run_id, (settings ->> 'num_samples')::integer as samples from runs
@@ -13,6 +14,7 @@ marked as (
         and rollout.sample_index < budgets.samples as is_baseline
     from stored.rollouts as rollout
     left join budgets on budgets.run_id = rollout.run_id
+    where rollout.purpose not in ('budget', 'trace', 'likelihood', 'forced')
 ),
 sampled as (
     select
@@ -20,6 +22,7 @@ sampled as (
         question_index,
         count(*) as rollouts,
         count(*) filter (finish_reason = 'length') as truncated_rollouts,
+        count(forced_text) as forced_rollouts,
         count(*) filter (answer is null and success is not null) as unanswered_rollouts,
         count(success) filter (is_baseline) as baseline_samples,
         avg(success::integer) filter (is_baseline) as baseline_prob
@@ -40,13 +43,15 @@ select
     coalesce(sampled.baseline_samples, 0) as baseline_samples,
     coalesce(sampled.rollouts, 0) as rollouts,
     coalesce(sampled.truncated_rollouts, 0) as truncated_rollouts,
-    -- A grader of the user's own names no answers.
+    -- A pattern, a judge or a grader of the user's own names no answers.
     case when not contains(question.grader, ':') then
         coalesce(sampled.unanswered_rollouts, 0)
     end as unanswered_rollouts,
     question.history,
     question.source_id,
-    question.source_fields
+    question.source_fields,
+    coalesce(question.max_new_tokens, (runs.settings ->> 'max_new_tokens')::integer) as max_new_tokens,
+    coalesce(sampled.forced_rollouts, 0) as forced_rollouts
 from stored.questions as question
 left join sampled
     on sampled.run_id = question.run_id and sampled.question_index = question.question_index

@@ -1,7 +1,9 @@
 -- One row per sampled continuation of a prefix. prefix_token_ids includes the prompt, and
 -- token_ids and text follow it. finish_reason is 'length' where the token budget cut it short.
--- In a search, purpose is 'estimate' for a fixed batch that no decision read, and otherwise
--- 'search'. In other runs it names the stage or the condition.
+-- forced_text is what then closed it, and the answer that followed. In a search, purpose is
+-- 'estimate' for a fixed batch that no decision read, 'search' for other samples, 'trace' for a
+-- trace that was not sampled, 'likelihood' for a single token, and 'forced' for a point of
+-- forced_answers. In other runs it names the stage or the condition.
 create or replace view rollouts as
 select
     rollout.run_id,
@@ -20,6 +22,11 @@ select
     rollout.answer,
     rollout.success,
     rollout.finish_reason,
-    rollout.canonical_answer
+    rollout.canonical_answer,
+    rollout.forced_text is not null as is_forced,
+    rollout.forced_text,
+    rollout.judge_reply
 from stored.rollouts as rollout
-left join runs on runs.run_id = rollout.run_id;
+left join runs on runs.run_id = rollout.run_id
+-- The pieces that fixed a question's budget are the starts of its first rollouts.
+where rollout.purpose is distinct from 'budget';

@@ -1,4 +1,5 @@
--- One row per run, with its last status and the manifest of its last attempt.
+-- One row per run, with its last status and the manifest of its last attempt. outcome names what
+-- its `success` columns say, where that is not a right answer.
 create or replace view runs as
 with histories as (
     select
@@ -33,6 +34,7 @@ select
     latest.sampler_path,
     latest.code_revision,
     latest.settings,
-    latest.packages
+    latest.packages,
+    latest.settings ->> 'outcome_name' as outcome
 from histories
 inner join stored.runs as latest on latest.sequence = histories.last_sequence;

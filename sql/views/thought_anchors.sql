@@ -34,7 +34,12 @@ select
     anchors.metadata,
     anchors.timestamp,
     anchors.is_contradicted,
-    anchors.effect_size
+    anchors.effect_size,
+    anchors.part,
+    anchors.forced_before,
+    anchors.forced_after,
+    anchors.rests_on_forcing,
+    anchors.is_set_aside
 from _as_confirmed('stored.thought_anchor') as anchors
 left join runs on runs.run_id = anchors.run_id
 left join stored.traces as traces on traces.trace_id = anchors.trace_id;

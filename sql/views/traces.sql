@@ -1,5 +1,7 @@
 -- One row per searched answer. token_ids and text include the prompt; token_probs and
--- token_offsets describe the generated tokens.
+-- token_offsets describe the generated tokens. source is 'sampled', 'greedy' or 'given'. For the
+-- last two, mean_token_prob is the sampler's mean chance of writing the next token, mean_log_prob
+-- is under the bare model, and undrawable_tokens counts those that the sampler could never write.
 create or replace view traces as
 select
     trace.trace_id,
@@ -18,6 +20,14 @@ select
     trace.answer,
     trace.success,
     trace.finish_reason,
-    trace.seed
+    trace.seed,
+    coalesce(trace.source, 'sampled') as source,
+    coalesce(trace.is_forced, false) as is_forced,
+    trace.source_id,
+    trace.source_fields,
+    trace.step_starts,
+    trace.mean_token_prob,
+    trace.mean_log_prob,
+    trace.undrawable_tokens
 from stored.traces as trace
 left join runs on runs.run_id = trace.run_id;

@@ -11,6 +11,7 @@ import torch
 from huggingface_hub import constants
 
 import pts
+from pts.runners.job_settings import FitSettings
 from pts.runners.lens import fitting
 from pts.runners.lens.files import load_lens
 from pts.runners.lens.jacobian import text_jacobians
@@ -18,7 +19,7 @@ from pts.runners.lens.readout import Lens
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import load_model
 from pts.runners.observer import Observer
-from pts.runners.settings import FitSettings, LensSettings
+from pts.runners.settings import LensSettings
 from pts.runners.workers.interface import Workers
 from tests import toys
 

@@ -32,7 +32,7 @@ class Progress(Observer):
     def start(self, total, *, done=0, unit):
         self.began = done, total, unit
 
-    def advance_to(self, done):
+    def advance_to(self, done, tokens_left=None):
         self.places.append(done)
 
     def count_tokens(self, count):
@@ -46,7 +46,9 @@ def test_a_job_and_a_backend_of_one_file_each_get_resume_replay_and_progress(
 ):
     retry = import_module("pts.runners.jobs.retry")
     write_jsonl("q.jsonl", [{"question": f"Question {n}?", "answer": 8} for n in range(12)])
-    settings = retry.RetrySettings(model=str(markov_folder), dataset="q.jsonl", backend="dice")
+    settings = retry.RetrySettings(
+        model=str(markov_folder), dataset="q.jsonl", backend="dice", max_new_tokens=8
+    )
 
     def run(warehouse, progress):
         return run_job(retry.Retry(settings, Warehouse(warehouse), progress))

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 import pts
 from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grade import Grade
 from pts.runners.grading import symbolic
 from pts.runners.grading.built_in import ChoiceGrader, ExactGrader, MathGrader, ShortAnswerGrader
 from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.grading.choose import choose_graders
 from pts.runners.grading.custom import FunctionGrader
 from pts.runners.grading.types import GraderError, UndecidableError
-from pts.runners.rollouts import grading_of
 from tests import toys
 
 
@@ -261,8 +261,8 @@ def test_the_grader_never_sees_the_token_that_ended_a_response():
     """A server may stop on a special token that is not among the model's own stop tokens."""
     tokenizer, question = toys.markov_model().tokenizer, Question("0", "q", ("We",))
     (grader,) = choose_graders("exact", QuestionSet(None, [question]), required=True).graders
-    grade, ids = grading_of(grader, question, tokenizer, (0,)), tokenizer.encode("We <unk>")
-    assert grade(tuple(ids), "stop").success and not grade(tuple(ids), "length").success
+    grade, ids = Grade(grader, question, tokenizer, (0,)), tuple(tokenizer.encode("We <unk>"))
+    assert [grade.response(ids, reason) for reason in ("stop", "length")] == ["We", "We <unk>"]
 
 
 def test_an_answer_has_one_canonical_name_and_no_two_share_one():

@@ -34,7 +34,9 @@ def completed(model, prefix, answer):
     sampler = ServerSampler(
         connection, Server(LLAMA_CPP, "m", None, None, probs="sampled"), model, 0, observer
     )
-    request = Request(PROMPT, Prefix(prefix, len(prefix)), 0, SamplingSettings(temperature=1))
+    request = Request(
+        PROMPT, Prefix(prefix, len(prefix)), 0, SamplingSettings(temperature=1, max_new_tokens=16)
+    )
     found = asyncio.run(sampler.complete(request))
     return list(found.token_ids), list(found.token_probs), warnings
 

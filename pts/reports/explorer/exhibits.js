@@ -19,7 +19,7 @@ function exhibitCard(exhibit, { selected, onPick, filtered } = {}) {
   const all = recordsOf(exhibit);
   const rows = filtered ? all.filter(passes) : all;
   const chart = exhibit.chart && rows.length && el("div.chart", { role: "img", "aria-label": title });
-  if (chart) requestAnimationFrame(() => draw(chart, exhibit.chart, rows, selected, onPick));
+  if (chart) requestAnimationFrame(() => draw(chart, exhibit, rows, selected, onPick));
   const data = () => el(
     "div",
     rows.length > MOST_DATA_ROWS && note(`The first ${whole(MOST_DATA_ROWS)} of ${whole(rows.length)} rows.`),
@@ -41,12 +41,12 @@ function exhibitCard(exhibit, { selected, onPick, filtered } = {}) {
   );
 }
 
-async function draw(node, name, rows, selected, onPick) {
+async function draw(node, exhibit, rows, selected, onPick) {
   for (const [old, view] of views) {
     if (!old.isConnected && views.delete(old)) view.finalize();
   }
   if (!node.isConnected) return;
-  const spec = structuredClone(DATA.charts[name]);
+  const spec = JSON.parse(JSON.stringify(DATA.charts[exhibit.chart]).replaceAll("P(success)", `P(${exhibit.outcome})`));
   const config = structuredClone(DATA.config);
   const { margin, band_step: step } = spec.usermeta;
   const width = Math.max(170, node.clientWidth - margin);

@@ -53,7 +53,7 @@ function filterBar(events, runIds, onChange) {
     field("search", "Search", el("input", { type: "search", placeholder: "question, text or label" })),
     choice("run", "Run", sorted(runIds).map((id) => [id, shortId(id)])),
     choice("category", "Category", sorted(events.map(categoryOf)).map((name) => [name, name])),
-    choice("sign", "Direction", [["1", "▲ helps"], ["-1", "▼ hurts"]]),
+    choice("sign", "Direction", DATA.runs.some((run) => run.outcome) ? [["1", "▲ raises"], ["-1", "▼ lowers"]] : [["1", "▲ helps"], ["-1", "▼ hurts"]]),
     Object.keys(THRESHOLDS).filter((scale) => scales.has(scale)).map((s) => threshold(s, onChange)),
   );
 }

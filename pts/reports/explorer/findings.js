@@ -16,20 +16,24 @@ function readoutChip(row) {
   return el("span.chip", { style }, `${scale === "readout_cosine" ? "cos" : "p"} ${row[scale].toFixed(2)}`);
 }
 
-function effectSummary(event) {
+// Here and below, `name` is that of an outcome which is not a right answer.
+function effectSummary(event, name) {
   const hasInterval = event.delta_low != null && event.delta_high != null;
   const at = (x) => `${50 + 50 * x}%`;
   const rate = (p, n) => (p == null ? "–" : p.toFixed(2)) + (n == null ? "" : ` (n = ${n})`);
   const facts = [
-    ["Δ P(success)", deltaChip(event.event_type, event.prob_delta, event.shade)],
+    [`Δ P(${name ?? "success"})`, deltaChip(event.event_type, event.prob_delta, event.shade)],
     ["95% interval", hasInterval ? `[${signed(event.delta_low)}, ${signed(event.delta_high)}]` : "not recorded"],
     [event.intervention_type === "replace_sentence" ? "With another" : "Before", rate(event.prob_before, event.n_before)],
     ["After", rate(event.prob_after, event.n_after)],
     event.token_prob != null && ["Token's own chance", cellText(Number(event.token_prob.toPrecision(3)))],
+    (event.forced_before > 0 || event.forced_after > 0) && ["Forced", [event.forced_before, event.forced_after].map((share) => `${Math.round(100 * share)}%`).join(" → ")],
+    event.part != null && ["In the", event.part],
     ["Category", categoryOf(event)],
   ];
   return [
-    event.is_contradicted && warning(`It was confirmed to ${event.is_positive ? "help" : "hurt"}, which this estimate contradicts. It is neither ranked nor exported.`),
+    event.is_contradicted && warning(`It was confirmed to ${event.is_positive ? "raise" : "lower"} the chance, which this estimate contradicts. It is neither ranked nor exported.`),
+    event.rests_on_forcing && warning("It may only show that answers were cut off and forced. It is neither ranked nor exported."),
     el("dl.facts", facts.filter(Boolean).map(([name, value]) => el("div", el("dt", name), el("dd", value)))),
     hasInterval && el(
       "div.interval",
@@ -41,11 +45,12 @@ function effectSummary(event) {
   ];
 }
 
-const outcome = (success) =>
-  el("span.outcome", { "data-success": String(success) }, success == null ? "?" : success ? "✓" : "✗");
+const outcome = (success, name) => name && success != null
+  ? el("span.outcome", { title: success ? name : `no ${name}` }, success ? "●" : "○")
+  : el("span.outcome", { "data-success": String(success) }, success == null ? "?" : success ? "✓" : "✗");
 
 // `prefixOf` gives the text that a rollout of this prefix length went on from.
-function rolloutSides({ event, sides }, prefixOf) {
+function rolloutSides({ event, sides }, prefixOf, name) {
   if (!sides.length) return null;
   const titles = {
     before: event.intervention_type === "replace_sentence" ? "With another sentence" : "From before it",
@@ -54,17 +59,17 @@ function rolloutSides({ event, sides }, prefixOf) {
   const column = (side) => el(
     "section.side",
     { "data-side": side.side },
-    el("h4", titles[side.side], el("small", `${side.successes} of ${side.rollouts} right`)),
-    el("p.answers", "Answers: ", side.answers.map(({ answer, success, rollouts }) =>
+    el("h4", titles[side.side], el("small", `${side.successes} of ${side.rollouts} ${name ? `with ${name}` : "right"}`)),
+    !name && el("p.answers", "Answers: ", side.answers.map(({ answer, success, rollouts }) =>
       el("span.answer", outcome(success), answer == null ? el("em", "none") : token(answer.slice(0, 40)), ` ×${rollouts}`),
     )),
-    side.examples.map(({ text, success, finish_reason }) => el(
+    side.examples.map(({ text, success, finish_reason, forced_text }) => el(
       "p.rollout",
-      outcome(success),
-      el("span.text", el("span.context", prefixOf(side.prefix_length)), text, finish_reason === "length" && el("em", " (cut off)")),
+      outcome(success, name),
+      el("span.text", el("span.context", prefixOf(side.prefix_length)), text, finish_reason === "length" && el("em", " (cut off)", forced_text)),
     )),
   );
-  return [el("div.sides", sides.map(column)), note("The four commonest answers, and the first two right and wrong rollouts. The effect_rollouts view has them all.")];
+  return [el("div.sides", sides.map(column)), note(`${name ? "The" : "The four commonest answers, and the"} first two rollouts of each outcome. The effect_rollouts view has them all.`)];
 }
 
 function chainList({ chains }) {

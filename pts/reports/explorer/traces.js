@@ -63,13 +63,13 @@ function tracesPage([runId, traceId, eventId]) {
 
 function traceEntry(page, isCurrent, onclick) {
   const shown = shownOf(page);
-  const top = strongest(shown.filter(({ event }) => !event.is_contradicted))?.event;
+  const top = strongest(shown.filter(({ event }) => !event.is_set_aside))?.event;
   return el(
     "button.entry",
     { onclick, "aria-current": isCurrent, "data-focus": traceKey(page) },
     el("span.question", page.trace.query),
     el(
-      "span.meta", outcome(page.trace.success), top && deltaChip(top.event_type, top.prob_delta, top.shade),
+      "span.meta", outcome(page.trace.success, page.trace.outcome), top && deltaChip(top.event_type, top.prob_delta, top.shade),
       el("small", countOf(shown.length, "finding")),
     ),
   );
@@ -87,16 +87,18 @@ function traceView(page, eventId, onPick) {
     "section.card.written",
     el("h2.question", trace.query),
     el(
-      "p.meta", outcome(trace.success),
-      el("span", trace.answer == null ? "no answer found" : ["answer ", token(trace.answer)]),
-      trace.finish_reason === "length" && el("span", "cut off at the token limit"),
+      "p.meta", outcome(trace.success, trace.outcome),
+      el("span", trace.outcome ? `${trace.outcome}: ${trace.success == null ? "unknown" : trace.success ? "yes" : "no"}` : trace.answer == null ? "no answer found" : ["answer ", token(trace.answer)]),
+      trace.finish_reason === "length" && el("span", `cut off at the token limit${trace.is_forced ? ", and made to answer" : ""}`),
+      trace.source !== "sampled" && el("span", [trace.source, trace.source_id].filter(Boolean).join(" ")),
+      trace.mean_token_prob != null && el("span", `the model writes its next token ${Math.round(100 * trace.mean_token_prob)}% of the time`),
       el("a", { href: address("runs", trace.run_id) }, `run ${shortId(trace.run_id)}`),
       el("span", `trace ${shortId(trace.trace_id)}`),
     ),
     partialWarning(trace.run_id),
     trace.is_unresolved && warning("The search used up its rollouts here, so this trace may hold more than is marked."),
     traceText(page, shown.map(({ event }) => event), selected, onPick),
-    note(page.findings.length ? "Select a pivot (filled) or an anchor (underlined). ▲ helps and ▼ hurts." : "No pivot or anchor is stored for it."),
+    note(page.findings.length ? `Select a pivot (filled) or an anchor (underlined). ${trace.outcome ? `▲ raises and ▼ lowers the chance of ${trace.outcome}.` : "▲ helps and ▼ hurts."}` : "No pivot or anchor is stored for it."),
     hidden && warning(`The filters hide ${countOf(hidden, "finding")}.`),
     disclosure("Prompt", () => el("pre", trace.prompt)),
   );
@@ -147,8 +149,8 @@ function findingView(page, finding) {
     "section.card.finding",
     { id: "finding" },
     el("h3", `${NOUNS[event.event_type]} `, token(event.label), el("small", `at token ${event.token_start}`)),
-    effectSummary(event),
-    rolloutSides(finding, prefixOf),
+    effectSummary(event, page.trace.outcome),
+    rolloutSides(finding, prefixOf, page.trace.outcome),
     chainList(finding),
   );
 }

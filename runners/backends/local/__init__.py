@@ -5,8 +5,20 @@ from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
 
-from pts.runners.backend import Ability, Backend, Completion, Preview, Request, Run
+from pts.errors import PtsError
+from pts.runners.backend import (
+    PLANNED_TOKENS,
+    Ability,
+    Backend,
+    Completion,
+    Preview,
+    Request,
+    Run,
+    Scores,
+    TokenIds,
+)
 from pts.runners.backends.local.background import in_the_background
+from pts.runners.backends.local.distribution import scores_of
 from pts.runners.backends.local.sampler import LocalSampler, automatic_batch_size
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel, current_threads, local_model
@@ -44,10 +56,20 @@ class Local(Backend):
         return self.model.runtime() | {"sampler_path": self.sampler.decoder.name}
 
     def usual_batch_size(self, sampling: SamplingSettings, longest_prompt: int) -> int:
-        return automatic_batch_size(self.model, sampling, longest_prompt + sampling.max_new_tokens)
+        longest = longest_prompt + (sampling.max_new_tokens or PLANNED_TOKENS)
+        return automatic_batch_size(self.model, sampling, longest)
+
+    def score(
+        self, prompt: TokenIds, generated: TokenIds, sampling: SamplingSettings
+    ) -> Scores | None:
+        try:
+            anatomy = self._anatomy
+        except PtsError:  # its blocks cannot be told apart
+            return None
+        return scores_of(anatomy, prompt, generated, sampling)
 
     def sample(self, requests: Sequence[Request], preview: Preview) -> Sequence[Completion]:
-        edit, sampler = requests[0].edit, self.sampler
+        edit, sampler, rows = requests[0].edit, self.sampler, self.rows_for(requests)
         adding = edit and self._anatomy.adding(
             edit.vector, layer=edit.layer, position=edit.position
         )
@@ -56,5 +78,5 @@ class Local(Backend):
             # Only a grader of the user's own, which may wait on something, can make up for that.
             is_parallel = self.model.device.type == "cpu" and current_threads() > 1
             if self._may_overlap and (self.has_slow_previews or not is_parallel):
-                return in_the_background(sampler, requests, self.batch_size, preview)
-            return sampler.sample(requests, batch_size=self.batch_size)
+                return in_the_background(sampler, requests, rows, preview)
+            return sampler.sample(requests, batch_size=rows)

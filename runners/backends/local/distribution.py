@@ -4,10 +4,13 @@ import torch
 from torch import Tensor
 
 from pts.errors import PtsError
-from pts.runners.backend import TokenIds
+from pts.runners.backend import Scores, TokenIds
 from pts.runners.backends.local.plain import UncachedDecoder
+from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel, explain_out_of_memory
 from pts.runners.settings import USUAL_ORDER, SamplingSettings
+
+_SCORED_TOGETHER = 128
 
 
 def candidates(logits: Tensor, settings: SamplingSettings) -> tuple[Tensor, Tensor]:
@@ -42,6 +45,28 @@ def next_tokens(
     with explain_out_of_memory():
         ids, probs = candidates(UncachedDecoder(model).start([context]), settings)
     return {i: p for i, p in zip(ids[0].tolist(), probs[0].tolist(), strict=True) if p > 0}
+
+
+@torch.inference_mode()
+def scores_of(
+    anatomy: Anatomy, prompt: TokenIds, generated: TokenIds, settings: SamplingSettings
+) -> Scores:
+    """It takes one forward pass, and holds the logits of only a few positions at a time."""
+    positions = range(len(prompt) - 1, len(prompt) + len(generated) - 1)
+    probs, log_probs = list[float](), list[float]()
+    with explain_out_of_memory():
+        (states,) = anatomy.block_outputs(
+            prompt + generated, layers=[anatomy.num_layers - 1], positions=positions
+        )
+        written = torch.tensor(generated, device=states.device)[:, None]
+        for own, tokens in zip(
+            *(t.split(_SCORED_TOGETHER) for t in (states, written)), strict=True
+        ):
+            logits = anatomy.unembed(own)
+            ids, chances = candidates(logits, settings)
+            probs += (chances * (ids == tokens)).sum(dim=-1).tolist()
+            log_probs += logits.log_softmax(dim=-1).gather(1, tokens)[:, 0].tolist()
+    return Scores(probs, log_probs)
 
 
 def draw(ids: Tensor, probs: Tensor, rows: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:

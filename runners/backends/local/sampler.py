@@ -36,7 +36,7 @@ _REFILL_AT = 0.75  # samples that start together can share rows, so they do not 
 class _Sample:
     def __init__(self, index: int, request: Request) -> None:
         self.index, self.request = index, request
-        self.given: deque[int] = deque()
+        self.given = deque(request.suffix)
         """The end of its context, which is yet to be fed."""
         self.token_ids: list[int] = []
         self.token_probs: list[float] = []
@@ -73,7 +73,7 @@ class LocalSampler:
         batch_size: int | None = None,
         on_step: OnStep = lambda finished: None,
     ) -> list[Completion]:
-        """Complete requests that share their sampler settings, at most `batch_size` at a time."""
+        """Complete requests that share their distribution, at most `batch_size` at a time."""
         samples = [_Sample(*numbered) for numbered in enumerate(requests)]
         size, decoder = batch_size or len(samples), self.decoder
         with (
@@ -184,7 +184,7 @@ def _from_the_shortest(samples: Sequence[_Sample]) -> dict[TokenIds, list[_Sampl
     """
     length = min(len(sample.request.context) for sample in samples)
     for sample in samples:
-        sample.given.extend(sample.request.context[length:])
+        sample.given = deque(sample.request.context[length:])
     return _grouped(samples, lambda sample: sample.request.context[:length])
 
 

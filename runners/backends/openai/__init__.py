@@ -107,7 +107,7 @@ class OpenAi(Backend):
             else USUAL_ORDER
         )
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: Request, *, follows: bool = False) -> None:
         self._loop.call_soon_threadsafe(self._start, request)
 
     def collect(self, preview: Preview) -> list[tuple[Request, Completion]]:

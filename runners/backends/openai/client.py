@@ -17,7 +17,6 @@ import aiohttp
 from pts.errors import PtsError, first_line
 from pts.runners.settings import ServerSettings
 
-_KEY_VARIABLE = "OPENAI_API_KEY"
 _LONGEST_PAUSE = 8.0
 
 
@@ -84,12 +83,13 @@ class _Listener:
 
 class Connection:
     def __init__(self, settings: ServerSettings) -> None:
+        self._variable = settings.key_variable
         self._key, self._seconds = (
-            os.environ.get(_KEY_VARIABLE, "").strip(),
+            os.environ.get(self._variable, "").strip(),
             settings.request_timeout,
         )
         if not (self._key.isascii() and self._key.isprintable()):
-            raise PtsError(f"{_KEY_VARIABLE} holds a character that no key has")
+            raise PtsError(f"{self._variable} holds a character that no key has")
         self._root = str(settings.base_url).rstrip("/").removesuffix("/v1")
         self._listeners: set[_Listener] = set()
         self._heard_at, self.places = 0.0, Places()
@@ -173,7 +173,7 @@ class Connection:
 
     def _refusal(self, status: int, said: str, headers: Any) -> ServerError:
         remedy = {
-            401: f"Put its key in {_KEY_VARIABLE}",
+            401: f"Put its key in {self._variable}",
             404: "Check --base-url and --served-model",
         }.get(status, "Once it is mended, repeat the command to resume")
         said = " ".join(self._without_key(said)[:300].split())

@@ -4,7 +4,6 @@ from pts.runners.backend import Prefix
 from pts.runners.fields import setting
 from pts.runners.question_job import QuestionJob
 from pts.runners.question_sets import read_dataset
-from pts.runners.rollouts import grading_of
 from pts.runners.settings import QuestionSettings
 
 
@@ -20,12 +19,9 @@ class Retry(QuestionJob):
         self.take(read_dataset(settings), checks=None)
 
     def steps(self, task):
-        question, grader = task.unit
-        prompt = self.prompt(question)
-        grade = grading_of(grader, question, self.backend.model.tokenizer, prompt)
-        rollouts = self.rollouts(task, question.item_id, prompt, self.sampling, grade)
+        rollouts = self.rollouts_of(task, self.prompt(task.unit))
         for tries in range(1, self.settings.most_tries + 1):
             (draws,) = yield from rollouts.draw([Prefix()], tries)
             if draws[-1].success:
-                return [self.record(task, prompt, None)]
-        return [self.record(task, prompt, "it was never right")]
+                return [self.record(task, rollouts)]
+        return [self.record(task, rollouts, "it was never right")]

@@ -9,10 +9,10 @@ from pts.runners.observer import Observer
 from pts.runners.question_sets import read_dataset
 from pts.runners.settings import DataSettings
 
-Judge = Callable[[str], tuple[Question, Grader] | None]
+GraderOf = Callable[[str], tuple[Question, Grader] | None]
 
 
-def judge_of(settings: DataSettings, observer: Observer) -> Judge:
+def graders_by_query(settings: DataSettings, observer: Observer) -> GraderOf:
     if settings.dataset is None:
         return lambda query: _without_answers(query, settings.oracle)
     dataset = read_dataset(settings, whole=True)
