@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := dev
 LLAMA_SERVER ?= llama-server
 
-.PHONY: setup demo test lint llama docs bench
+.PHONY: setup demo test test-slow lint llama docs bench
 
 setup: $(VENV)/.installed
 
@@ -23,6 +23,9 @@ demo: setup
 # Many tests wait on other processes, so three workers keep two cores busy.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+
+test-slow: setup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow
 
 lint: setup
 	$(BIN)/ruff check .

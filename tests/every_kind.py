@@ -25,6 +25,7 @@ COMMANDS = {
     "token": SEARCH,
     "sentence": [*SEARCH, "--granularity", "sentence", "--skip-embeddings"],
     "latent": [*SEARCH, "--granularity", "latent", "--probe-stride", 3],
+    "given": ["run", "--traces", "lost.jsonl", *MARKOV[:2], *toys.UNTRUNCATED, "--forced-curve"],
     "bisect": [*SEARCH, "--search", "bisect"],
     "all": [*SEARCH, "--granularity", "all", "--seed", 1],
     "pairs": ["export", "--format", "dpo", "--max-pairs", 1, "--output-path", "pairs.jsonl"],
@@ -75,6 +76,8 @@ def write_inputs():
     write_jsonl("legacy.jsonl", [pivot, pivot | ending])
     write_jsonl("again.jsonl", [pivot | {"note": "seen twice"}, pivot | {"prob_after": 7}])
     write_jsonl("questions.jsonl", [*questions, {"question": "<unk>", "answer": 8, "topic": 1}])
+    lost = {"question": "Go?", "answer": 8, "response": "We think first. Then drop badly. Thus 7"}
+    write_jsonl("lost.jsonl", [lost])
     task = {"example_id": "t", "prompt": "Hence", "answers": ["7", "8"], "final_target": "8"}
     write_jsonl("own.jsonl", [task | {"task_depth": 1}])
     command("loop", "train", "--output", "tiny", "--steps", 1)

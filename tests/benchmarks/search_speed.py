@@ -18,8 +18,9 @@ from tests.generated import ROOT
 from tests.scale.llama_server import serving, write_gguf
 
 RELEASE = "28d3318"
-WHOLE = ["--max-examples", "12", "--device", "cpu"]
-SMALL = ["--max-examples", "2", "--max-generations", "1"]
+WHOLE = ["--max-examples", "12", "--max-new-tokens", "64", "--device", "cpu"]
+AS_THEN = ["--when-cut", "as_it_stands"]
+SMALL = ["--max-examples", "2", "--max-generations", "1", "--max-new-tokens", "64", *AS_THEN]
 COUNTS = """
     select (select count(distinct (context, label)) from pivotal_tokens), sum(len(token_ids))
     from rollouts"""
@@ -51,7 +52,8 @@ def measure():
             ["git", "archive", "--output", f"{folder}/old.tar", RELEASE], cwd=ROOT, check=True
         )
         subprocess.run(["tar", "xf", "old.tar"], cwd=folder, check=True)
-        ratio = seconds_for_each("now", ROOT, *WHOLE) / seconds_for_each(RELEASE, folder, *WHOLE)
+        ratio = seconds_for_each("now", ROOT, *WHOLE, *AS_THEN)
+        ratio /= seconds_for_each(RELEASE, folder, *WHOLE)
         print(f"the ratio is {ratio:.2f}", flush=True)
         targets = {f"three quarters of {RELEASE}'s time for a finding": ratio <= 0.75}
         if not (program := shutil.which(os.environ.get("LLAMA_SERVER", "llama-server"))):

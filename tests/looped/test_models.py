@@ -63,6 +63,7 @@ def tiny(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_demo_meets_the_recipes_checks(cli, sql):
     assert sum(p.numel() for p in TinyLooped(stop_head=False).parameters()) == 40_410
     out = cli("loop", "demo").out

@@ -43,7 +43,7 @@ def generate(model, ids, count):
 
 
 def requests_for(starts, count=1, **settings):
-    sampling, repeated = SamplingSettings(**settings), [s for s in starts for _ in range(count)]
+    sampling, repeated = SamplingSettings(**{"max_new_tokens": 512} | settings), [s for s in starts for _ in range(count)]
     return [Request(*start, seed, sampling) for seed, start in enumerate(repeated)]
 
 
@@ -78,7 +78,7 @@ def test_prefixes_of_every_length_share_their_forward_passes(architecture):
     sampler = LocalSampler(model)
     model.module.register_forward_hook(lambda *_: passes.append(1))
     sampler.sample(requests_for([(PROMPT, prefix) for prefix in PREFIXES], 4, max_new_tokens=30))
-    assert 30 <= len(passes) <= 30 + 1 + len(TRACES)  # one for each step, and the prefills
+    assert 30 <= len(passes) <= 30 + 1 + 2 * len(TRACES)  # one for each step, and the prefills
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 64, None])

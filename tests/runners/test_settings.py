@@ -35,6 +35,7 @@ RUNS = (
 )
 JLENS = {"readout_method": "jlens", "jlens_path": "lens"}
 STOPPING = {"loops": 4, "batch_size": 1, "stop_policy": "margin", "stop_threshold": 0.5}
+GIVEN = {"traces": "traces.jsonl", "dataset": None}
 RAY = {"executor": "ray", "workers": 2}
 # Where any other value would not do. A pair is what to change first, and then the change itself.
 CHANGES = {
@@ -42,6 +43,9 @@ CHANGES = {
     "max_pairs": 7,
     "search": ({"max_rollouts": None}, "bisect"),
     "loops": 9,
+    "outcome_name": "eight",
+    "max_tokens": 5,
+    "max_new_tokens": 15,
     "condition": "other",
     "readout_method": (JLENS, "jlens_cosine"),
     "stop_policy": (STOPPING, "entropy"),
@@ -70,6 +74,15 @@ CONTENTS = {
         "workspace_layers": "0",
         "workspace_layer_fraction": ({"workspace_layers": None}, (0, 0.3)),
         "jlens_path": (JLENS, "another lens"),
+        "template_arg": ({"model": "chat", "prompt_format": "chat"}, ["mood=1"]),
+        "traces": (GIVEN, "other traces.jsonl"),
+        "response_key": (GIVEN, "draft"),
+        "only": (GIVEN, "right"),
+        "where": (GIVEN, "id = 1"),
+        "pattern": ({"pattern": "7"}, "8"),
+        "read": ({"pattern": "7"}, "reply"),
+        "judge": ({"judge": "Seven?"}, "Eight?"),
+        "judge_model": ({"judge": "Seven?"}, "other"),
     },
     "sample": {
         "gate": ["checks.py:ends_on_it"],
@@ -83,6 +96,7 @@ CONTENTS = {
 OF_A_SERVER = {
     "backend",
     "base_url",
+    *("judge_base_url", "judge_backend", "judge_served_model"),
     "served_model",
     "request_timeout",
     "max_retries",
@@ -99,7 +113,7 @@ def built(tmp_path_factory, every_run):
         run_ids = every_run()
         toys.save(toys.markov_model(toys.CHAIN | {"We": {"think": 1.0}}), "other")
         shutil.copytree("markov", "chat")
-        Path("chat/chat_template.jinja").write_text("We {{ messages[0].content }}")
+        Path("chat/chat_template.jinja").write_text("We {{ messages[0].content }}{{ mood }}")
         rows = [{"question": "One?", "again": "Two?", "answer": 8, "topic": 7}]
         Path("splits").mkdir()
         for name, own in (
@@ -108,6 +122,9 @@ def built(tmp_path_factory, every_run):
             ("splits/test", [rows[0] | {"answer": 7}]),
         ):
             write_jsonl(f"{name}.jsonl", own)
+        said = [{"question": "One?", "answer": 8, "id": n, "response": f"{7 + n}", "draft": "8"} for n in (0, 1)]
+        write_jsonl("traces.jsonl", said)
+        write_jsonl("other traces.jsonl", [row | {"response": "9"} for row in said])
         write_jsonl("texts.jsonl", [{"text": "We think " * 10}])
         fit = ["--model", "markov", "--calibration-file", "texts.jsonl", "--output-path", "lens"]
         every_kind.command("fit-jlens", *fit)

@@ -67,6 +67,7 @@ def _one_thread():
         yield
 
 
+@pytest.mark.slow
 def test_two_workers_equal_a_local_run_though_a_worker_and_then_the_driver_are_killed(cli):
     every_kind.write_inputs()
     Path("grader.py").write_text(GRADER)
@@ -133,6 +134,7 @@ def test_the_other_jobs_equal_local_ones(cli):
     kills.assert_equal("local", "warehouse")
 
 
+@pytest.mark.slow
 def test_a_lens_equals_a_local_one(cli):
     toys.save(toys.random_model("llama"), "model")
     texts = [{"text": " ".join(f"w{2 + n * k % 60}" for n in range(22))} for k in range(1, 6)]
@@ -143,6 +145,7 @@ def test_a_lens_equals_a_local_one(cli):
     assert list(local) and all(np.array_equal(local[name], spread[name]) for name in local)
 
 
+@pytest.mark.slow
 def test_ray_data_reads_the_warehouse():
     store("warehouse", "r1", [token("a", 0.0, 0.5)])
     store("warehouse", "r2", [token("b", 0.5, 0.25)])

@@ -71,10 +71,11 @@ def scores_of(
 
 def draw(ids: Tensor, probs: Tensor, rows: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
     """Return a token and its probability for each sample, given its row and its uniform number."""
-    cumulative = probs.cumsum(dim=-1)[rows]  # [samples, k]
+    own = probs[rows]  # [samples, k]
+    cumulative = own.cumsum(dim=-1)
     choice = (cumulative <= uniforms[:, None] * cumulative[:, -1:]).sum(dim=-1)
     # Rounding must not reach a token that was truncated away.
-    choice = torch.minimum(choice, (probs > 0).sum(dim=-1)[rows] - 1)
+    choice = torch.minimum(choice, (own > 0).sum(dim=-1) - 1)
     return ids[rows, choice], probs[rows, choice]
 
 

@@ -3,17 +3,20 @@
 Samples that have drawn the same tokens so far share one row of the batch, and a row is dropped
 when its samples finish, which makes room for those that wait. Each sample turns its own stream of
 uniform numbers into tokens by the inverse CDF, so neither sharing nor batching changes its draws.
+A sample that starts on a trace needs no row until it leaves it: one pass gives the odds along it.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 import psutil
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pts.runners.backend import Completion, Prefix, Request, TokenIds
 from pts.runners.backends.local.distribution import candidates, draw
@@ -30,12 +33,14 @@ OnStep = Callable[[Mapping[int, Completion]], None]
 
 _K = TypeVar("_K")
 _LARGEST_BATCH = {"cpu": 256, "mps": 256, "cuda": 1024}
+_MOST_CANDIDATES, _TRACES_KEPT = 256, 64
 _REFILL_AT = 0.75  # samples that start together can share rows, so they do not start one by one
 
 
 class _Sample:
     def __init__(self, index: int, request: Request) -> None:
         self.index, self.request = index, request
+        self.start = Start(request.prompt, request.prefix)
         self.given = deque(request.suffix)
         """The end of its context, which is yet to be fed."""
         self.token_ids: list[int] = []
@@ -65,6 +70,7 @@ class LocalSampler:
         self._forwards = packed_forwards(model)
         with torch.inference_mode(), replaced_forwards(self._forwards):
             self.decoder = decoder or _fastest_exact_decoder(model)
+        self._along = lru_cache(_TRACES_KEPT)(_candidates_along)
 
     def sample(
         self,
@@ -82,13 +88,14 @@ class LocalSampler:
             explain_out_of_memory("--batch-size"),
         ):
             if isinstance(decoder, SharedPrefixDecoder):
+                self._follow_traces(samples, decoder, on_step)
                 # Short prefixes have the longest way to go, so they start first.
-                groups = _grouped(samples, _start_of)
+                groups = _grouped((s for s in samples if not s.is_finished), _start_of)
                 starts = sorted(groups, key=lambda start: start.prefix.length)
                 waiting = deque(sample for start in starts for sample in groups[start])
-                first = _take(waiting, size)
-                logits = decoder.start(list(first), starts)
-                self._generate(logits, list(first.values()), waiting, size, on_step)
+                if first := _take(waiting, size):
+                    logits = decoder.start(list(first), starts)
+                    self._generate(logits, list(first.values()), waiting, size, on_step)
             else:
                 ordered = sorted(samples, key=lambda sample: len(sample.request.context))
                 for first_of_wave in range(0, len(ordered), size):
@@ -106,6 +113,40 @@ class LocalSampler:
             yield
         finally:
             self.decoder = usual
+
+    def _follow_traces(
+        self, samples: Sequence[_Sample], decoder: SharedPrefixDecoder, on_step: OnStep
+    ) -> None:
+        sampling = samples[0].request.sampling.model_copy(update={"max_new_tokens": None})
+        if (sampling.top_k or self._model.config.vocab_size) > _MOST_CANDIDATES:
+            return
+        on_one = (
+            s
+            for s in samples
+            if 0 < s.start.prefix.length < len(s.start.prefix.trace) and not s.given
+        )
+        for (prompt, trace), live in _grouped(
+            on_one, lambda s: (s.start.prompt, s.start.prefix.trace)
+        ).items():
+            odds, own = self._along(decoder, prompt, trace, sampling), live
+            while live:
+                places = [s.request.prefix.length + len(s.token_ids) for s in live]
+                self._extend(live, [place - 1 for place in places], *odds)
+                for sample, place in zip(live, places, strict=True):
+                    if (token := sample.token_ids[-1],) != trace[place : place + 1]:
+                        sample.start = Start(prompt, Prefix(trace, place), token)
+                live = [s for s in live if s.start.token is None and not s.is_finished]
+            on_step({s.index: s.completion() for s in own if s.is_finished})
+
+    def _extend(self, live: Sequence[_Sample], rows: list[int], ids: Tensor, probs: Tensor) -> None:
+        """Give each sample a token from its row of the candidates."""
+        uniforms = torch.tensor([sample.next_uniform() for sample in live], device=ids.device)
+        tokens, chances = draw(ids, probs, torch.tensor(rows, device=ids.device), uniforms)
+        self._on_tokens(len(live))
+        for sample, token, prob in zip(live, tokens.tolist(), chances.tolist(), strict=True):
+            sample.token_ids.append(token)
+            sample.token_probs.append(prob)
+            sample.stopped = token in self._model.stop_ids
 
     def _generate(
         self,
@@ -147,23 +188,29 @@ class LocalSampler:
                     live.append((index, sample))
         if not live:
             return children
-        tokens, probs = draw(
-            *candidates(logits, live[0][1].request.sampling),
-            torch.tensor([index for index, _ in live], device=logits.device),
-            torch.tensor([sample.next_uniform() for _, sample in live], device=logits.device),
-        )
-        self._on_tokens(len(live))
-        for (index, sample), token, prob in zip(live, tokens.tolist(), probs.tolist(), strict=True):
-            sample.token_ids.append(token)
-            sample.token_probs.append(prob)
-            sample.stopped = token in self._model.stop_ids
+        odds = candidates(logits, live[0][1].request.sampling)
+        self._extend([sample for _, sample in live], [index for index, _ in live], *odds)
+        for index, sample in live:
             if not sample.is_finished:
-                children.setdefault((index, token), []).append(sample)
+                children.setdefault((index, sample.token_ids[-1]), []).append(sample)
         return children
 
 
 def _start_of(sample: _Sample) -> Start:
-    return Start(sample.request.prompt, sample.request.prefix)
+    return sample.start
+
+
+def _candidates_along(
+    decoder: SharedPrefixDecoder, prompt: TokenIds, trace: TokenIds, sampling: SamplingSettings
+) -> tuple[Tensor, Tensor]:
+    """Return the [tokens, k] ids and probabilities of what may follow each of a trace's tokens."""
+    chunks = [candidates(logits, sampling) for logits in decoder.logits_along(prompt, trace)]
+    width = max(ids.shape[1] for ids, _ in chunks)  # ties make some wider
+    ids, probs = (
+        torch.cat([pad(part, (0, width - part.shape[1])) for part in side])
+        for side in zip(*chunks, strict=True)
+    )
+    return ids, probs
 
 
 def _grouped(samples: Iterable[_Sample], key: Callable[[_Sample], _K]) -> dict[_K, list[_Sample]]:

@@ -11,7 +11,7 @@ on what was sampled before it. That is what makes a resumed run equal an uninter
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -40,6 +40,19 @@ KeysAndValues = list[tuple[Tensor, Tensor]]
 class Start(NamedTuple):
     prompt: TokenIds
     prefix: Prefix
+    token: int | None = None
+    """One more, by which a sample has left the trace."""
+
+    @property
+    def known(self) -> int:
+        """How many of the trace's tokens are read from the trunk. The last token is fed."""
+        return self.prefix.length - (self.token is None)
+
+    @property
+    def last(self) -> int:
+        if self.token is not None:
+            return self.token
+        return self.prefix.trace[self.known] if self.prefix.length else self.prompt[-1]
 
 
 class UnsupportedAttentionError(Exception):
@@ -67,12 +80,11 @@ class SharedPrefixDecoder:
 
         `later` are those that `admit` may be given.
         """
-        # A row's last token is not read from the trunk: it is fed as the row's first step.
         reach: dict[TokenIds, dict[TokenIds, int]] = {}
-        for prompt, prefix in (*starts, *later):
-            own = reach.setdefault(prompt, {})
-            if prefix.length > 1:
-                own[prefix.trace] = max(own.get(prefix.trace, 0), prefix.length - 1)
+        for start in (*starts, *later):
+            own, trace = reach.setdefault(start.prompt, {}), start.prefix.trace
+            if start.known > 0:
+                own[trace] = max(own.get(trace, 0), start.known)
         trunks, positions, owners = [], [], []
         for prompt, own in reach.items():
             parts = [(self._prompt_states(prompt), len(prompt))]
@@ -93,14 +105,14 @@ class SharedPrefixDecoder:
 
     def admit(self, starts: Sequence[Start]) -> list[int]:
         """Add a row for each. Return the tokens that the next step must give them."""
-        numbers = [self._numbers[prompt] for prompt, _ in starts]
+        numbers = [self._numbers[start.prompt] for start in starts]
         trunks = torch.tensor([number for number, _ in numbers])
         parts = [own.get(s.prefix.trace, 0) for s, (_, own) in zip(starts, numbers, strict=True)]
-        ends = torch.tensor([len(prompt) + prefix.length - 1 for prompt, prefix in starts])
+        ends = torch.tensor([len(start.prompt) + start.known for start in starts])
         owners = self._owners[trunks]
         on_path = (owners == 0) | (owners == torch.tensor(parts)[:, None])
         self._rows.add(trunks.tolist(), on_path & (self._positions[trunks] < ends[:, None]), ends)
-        return [p.trace[p.length - 1] if p.length else prompt[-1] for prompt, p in starts]
+        return [start.last for start in starts]
 
     def step(self, tokens: Sequence[int]) -> Tensor:
         return self._rows.forward([[token] for token in tokens])
@@ -109,13 +121,23 @@ class SharedPrefixDecoder:
         """Make row i a copy of the former row `parents[i]`, and drop all others."""
         self._rows.reorder(parents)
 
+    def logits_along(self, prompt: TokenIds, trace: TokenIds) -> Iterator[Tensor]:
+        """Yield the [tokens, vocabulary] logits after each of a trace's tokens, in chunks."""
+        rows = self._row_after(self._prompt_states(prompt))
+        for start in range(0, len(trace), _PREFILL_CHUNK):
+            yield rows.forward([trace[start : start + _PREFILL_CHUNK]], every_position=True)
+
     def _prefill(self, token_ids: TokenIds, before: KeysAndValues) -> KeysAndValues:
-        known = before[0][0].shape[1] if before else 0
-        rows = _Rows([before], torch.arange(known)[None], self._windows, self._model)
-        rows.add([0], torch.ones(1, known, dtype=torch.bool), torch.tensor([known]))
+        rows = self._row_after(before)
         for start in range(0, len(token_ids), _PREFILL_CHUNK):
             rows.forward([token_ids[start : start + _PREFILL_CHUNK]])
         return [(k[0, :, : len(token_ids)], v[0, :, : len(token_ids)]) for k, v in rows.tails]
+
+    def _row_after(self, before: KeysAndValues) -> "_Rows":
+        known = before[0][0].shape[1] if before else 0
+        rows = _Rows([before], torch.arange(known)[None], self._windows, self._model)
+        rows.add([0], torch.ones(1, known, dtype=torch.bool), torch.tensor([known]))
+        return rows
 
 
 class _Rows:
@@ -145,7 +167,10 @@ class _Rows:
         self._trunk_of += trunks
         self._lengths += [0] * len(starts)
 
-    def forward(self, token_ids: Sequence[Sequence[int]]) -> Tensor:
+    def forward(
+        self, token_ids: Sequence[Sequence[int]], *, every_position: bool = False
+    ) -> Tensor:
+        """Return each row's last logits, or all of a single row's."""
         ids = torch.tensor(token_ids, device=self._model.device)  # [rows, queries]
         self._length = max(self._lengths)
         steps = torch.arange(self._length + ids.shape[1], device=ids.device)
@@ -161,9 +186,12 @@ class _Rows:
         implementation, active = config._attn_implementation, _ACTIVE_ROWS.set(self)
         try:
             config._attn_implementation = _NAME
-            logits = last_logits(
-                self._model, input_ids=ids, position_ids=self._query_positions, use_cache=False
-            )[0]
+            inputs = {"input_ids": ids, "position_ids": self._query_positions, "use_cache": False}
+            logits: Tensor = (
+                self._model.module(**inputs).logits[0]
+                if every_position
+                else last_logits(self._model, **inputs)[0]
+            )
         finally:
             config._attn_implementation = implementation
             _ACTIVE_ROWS.reset(active)
