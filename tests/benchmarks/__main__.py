@@ -8,7 +8,7 @@ import sys
 BENCHMARKS = (
     *("importing", "loop_views", "sampler", "search_curves", "search_chains", "search_real"),
     *("probe", "linking", "lenses", "store", "killing", "studies", "workers", "reporting"),
-    *("verdicts", "search_speed", "servers"),
+    *("verdicts", "search_speed", "servers", "thinking", "given_traces", "dry_runs"),
 )
 
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
