@@ -40,7 +40,7 @@ class _Result(NamedTuple):
 def run_job(job: AnyJob) -> str:
     """Run the job, or resume it, or find it complete. Return the run's id."""
     warehouse, observer = job.warehouse, job.observer
-    meter, job.forecast = Meter(observer), Forecast(len(job.units))
+    meter, job.forecast = Meter(observer), Forecast()
     with open_workers(job.settings, partial(_loaded, job), meter) as workers:
         try:
             runs = list_runs(warehouse)
@@ -85,6 +85,7 @@ def _fill(job: AnyJob, run: RunWriter, workers: Workers[AnyJob], meter: Meter) -
     done = 0 if job.repeats else units_done(job.warehouse, run.run_id)
     forecast, options = job.forecast, vars(job.settings)
     _count(forecast, run.stored("rollouts", _TOKENS_BY_UNIT))
+    forecast.units = len(job.units)
     forecast.ended.update(range(done))
     meter.left = (options.get("max_tokens") or meter.left) - forecast.spent.total()
     run.stopped_by = "--dry-run" if options.get("dry_run") else None

@@ -33,7 +33,7 @@ class Meter(Relay):
 
 @dataclass
 class Forecast:
-    units: int
+    units: int = 0
     spent: Counter[int] = field(default_factory=Counter)
     """Tokens, by unit."""
     guesses: dict[int, float] = field(default_factory=dict)

@@ -43,10 +43,13 @@ def test_the_readmes_commands_and_the_demos_run(cli, markov_flags, markov_folder
     }
     write_jsonl("pivotal_tokens.jsonl", [legacy_token(" carry", **old | pivot)])
     write_jsonl("thought_anchors.jsonl", [legacy_anchor(**old)])
+    Path("trace.jsonl").write_text(re.search(r"echo '(.*)' > trace.jsonl", README)[1])
     lines = list(pts_lines(recipe.replace("\t$(BIN)/", "") + "".join(blocks("sh", README))))
     assert len(lines) >= 10
     for _, name, *flags in lines:
         toy = [*markov_flags, "--max-examples", 1] if name == "run" else []
+        if "--traces" in flags:
+            toy = ["--model", markov_folder, *toys.UNTRUNCATED]
         result = cli(name, *flags, *toy)
         assert result.code == 0 and result.out, (name, result.err)
     assert all(Path(name).exists() for name in ("report.html", "curve.pdf", "tokens.parquet"))

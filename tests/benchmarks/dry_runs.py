@@ -19,7 +19,10 @@ def ratio(name, **flags):
     ((cut, rollouts),) = run.view("questions").sum("truncated_rollouts, rollouts").fetchall()
     spent = {"tokens": tokens, "seconds": seconds, "bytes": size}
     ratios = ", ".join(f"{key} {estimate[key] / spent[key]:.2f}" for key in spent)
-    print(f"{name}: {tokens:,} tokens, {seconds:.0f} s, {cut / rollouts:.1%} cut; {ratios}", flush=True)
+    print(
+        f"{name}: {tokens:,} tokens, {seconds:.0f} s, {cut / rollouts:.1%} cut; {ratios}",
+        flush=True,
+    )
     return estimate["tokens"] / tokens
 
 
@@ -27,7 +30,9 @@ def on_chains():
     write_jsonl("q.jsonl", [{"question": f"Question {n}?", "answer": 8} for n in range(3)])
     for seed in SEEDS:
         model = toys.save(toys.markov_model(toys.random_chain(random.Random(seed))), "markov")
-        yield ratio(f"chain {seed}", model=model, dataset="q.jsonl", temperature=1, top_k=0, top_p=1)
+        yield ratio(
+            f"chain {seed}", model=model, dataset="q.jsonl", temperature=1, top_k=0, top_p=1
+        )
 
 
 def measure():

@@ -125,7 +125,7 @@ def test_interventions_start_before_a_finding_that_stands(stored):
 
 
 def test_reports_rank_and_colour_by_what_was_confirmed(stored, cli):
-    assert "confirmed to help, which this estimate contradicts" in cli("show").out
+    assert "confirmed to raise the chance, which this estimate contradicts" in cli("show").out
     with open_contents(Warehouse()) as contents:
         blocks = list(markdown_report._blocks(contents, (), []))
     assert any('| " hurts" | hurts, contradicted | 0.1 | 0.9 |' in str(block) for block in blocks)
@@ -138,7 +138,7 @@ def test_reports_rank_and_colour_by_what_was_confirmed(stored, cli):
         blue = tuple(bytes.fromhex(colour_at("pivotal_token", 0.15)[1:]))
         assert f"rgb{blue}" in page.get_attribute("[data-focus=helps]", "style")
         page.click("[data-focus=hurts]")
-        assert "confirmed to hurt" in page.inner_text("#finding")
+        assert "confirmed to lower" in page.inner_text("#finding")
         page.select_option("#filter-sign", "-1")
         marks = settled(page).locator(".generated button").all()
         assert [mark.get_attribute("data-focus") for mark in marks] == ["hurts", "level"]

@@ -43,7 +43,10 @@ def generate(model, ids, count):
 
 
 def requests_for(starts, count=1, **settings):
-    sampling, repeated = SamplingSettings(**{"max_new_tokens": 512} | settings), [s for s in starts for _ in range(count)]
+    sampling, repeated = (
+        SamplingSettings(**{"max_new_tokens": 512} | settings),
+        [s for s in starts for _ in range(count)],
+    )
     return [Request(*start, seed, sampling) for seed, start in enumerate(repeated)]
 
 
@@ -96,7 +99,7 @@ def test_the_tuned_sampler_draws_the_plain_ones_tokens_where_rounding_cannot_dec
 
 def test_a_batch_is_refilled_and_never_overfull():
     chain = {"<unk>": {"<unk>": 0.8, toys.EOS: 0.2}, toys.EOS: {toys.EOS: 1.0}}
-    live, starts = [], [((0,) * n, Prefix((0,) * 9, k)) for n in (1, 2) for k in range(10)]
+    live, starts = [], [((0,) * n, Prefix((0,) * k, k)) for n in (1, 2) for k in range(10)]
     requests = requests_for(starts, 10, temperature=1, top_p=1, max_new_tokens=60)
     LocalSampler(toys.markov_model(chain), on_tokens=live.append).sample(requests, batch_size=20)
     last_refill = len(live) - 1 - live[::-1].index(20)

@@ -122,7 +122,10 @@ def built(tmp_path_factory, every_run):
             ("splits/test", [rows[0] | {"answer": 7}]),
         ):
             write_jsonl(f"{name}.jsonl", own)
-        said = [{"question": "One?", "answer": 8, "id": n, "response": f"{7 + n}", "draft": "8"} for n in (0, 1)]
+        said = [
+            {"question": "One?", "answer": 8, "id": n, "response": f"{7 + n}", "draft": "8"}
+            for n in (0, 1)
+        ]
         write_jsonl("traces.jsonl", said)
         write_jsonl("other traces.jsonl", [row | {"response": "9"} for row in said])
         write_jsonl("texts.jsonl", [{"text": "We think " * 10}])

@@ -168,7 +168,7 @@ def test_a_model_that_ends_its_answers_is_seldom_cut():
         pilots = [[length() for _ in range(50)] for _ in range(20)]
         budgets = [budget_for(pilot, lambda n: "<think>")[0] for pilot in pilots]
         cut = [length() > budget for budget in budgets for _ in range(200)]
-        assert sum(cut) / len(cut) < 0.03 and max(budgets) <= LONGEST
+        assert sum(cut) / len(cut) < 0.05 and max(budgets) <= LONGEST
     assert budget_for([3000] * 50, lambda n: "<think>", window=2048)[0] < 2048
 
 

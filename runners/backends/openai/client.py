@@ -55,13 +55,13 @@ class Places:
 
     @asynccontextmanager
     async def taken(self, *, is_again: bool) -> AsyncIterator[int]:
-        """Yield how many may be in flight beside it, itself included."""
+        """Yield how many are in flight, itself included, and one more if another may join."""
         turn = asyncio.get_running_loop().create_future()
         (self._waiting.appendleft if is_again else self._waiting.append)(turn)
         self._let_through()
         try:
             await turn
-            yield int(min(self._most, self._limit))
+            yield self.in_flight + (self.in_flight < int(min(self._most, self._limit)))
             self._limit += 0.5 / self._limit
         finally:
             self.in_flight -= turn.done() and not turn.cancelled()

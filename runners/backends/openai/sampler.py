@@ -169,7 +169,6 @@ class ServerSampler:
         while True:
             try:
                 async with places.taken(is_again=is_again) as crowd:
-                    crowd = min(crowd, places.in_flight + 1)
                     return await attempt()
             except ShortReplyError as error:
                 problem = ServerError(f"the server's reply was short on each try: {error}", pause=0)
