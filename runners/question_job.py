@@ -33,9 +33,10 @@ class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
     unit_name = "questions"
     calibration: dict[str, Any] | None = None
 
-    def take(self, dataset: QuestionSet, checks: Checks | None) -> None:
+    def take(
+        self, dataset: QuestionSet, checks: Checks | None, *, needs_grader: bool = True
+    ) -> None:
         """Choose the graders and, given `checks`, calibrate them, before any model is loaded."""
-        needs_grader = getattr(self.settings, "measures_success", False)
         own = self.settings if isinstance(self.settings, Behaviour) else None
         grading = choose_graders(
             self.settings.oracle, dataset, required=needs_grader, behaviour=own

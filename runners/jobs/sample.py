@@ -30,7 +30,7 @@ class Bank(QuestionJob[BankSettings]):
         super().__init__(settings, warehouse, observer)
         grid, self._checks = build_grid(settings), Checks(settings.gate, settings.diagnostic)
         self._conditions = grid.conditions
-        self.take(grid.dataset, self._checks)
+        self.take(grid.dataset, self._checks, needs_grader=False)
 
     def describe(self, runs: Sequence[Run]) -> Description:
         described = super().describe(runs)

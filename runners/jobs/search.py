@@ -57,11 +57,11 @@ class Search(QuestionJob[RunSettings]):
     def read(self) -> None:
         settings, checks = self.settings, Checks() if self.settings.measures_success else None
         if settings.traces is None:
-            self.take(read_dataset(settings), checks)
+            self.take(read_dataset(settings), checks, needs_grader=settings.measures_success)
             self.traces_per_unit = 1 if settings.greedy_trace else settings.max_generations
             return
         given = read_trace_set(settings, self.warehouse)
-        self.take(given.dataset, checks)
+        self.take(given.dataset, checks, needs_grader=settings.measures_success)
         self.units = [u._replace(traces=t) for u, t in zip(self.units, given.traces, strict=True)]
         self.traces_per_unit, self._rejects = max(map(len, given.traces)), given.rejects
         name = {"traces": given.dataset.dataset_id}  # which `latest` will not stay

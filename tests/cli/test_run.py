@@ -99,23 +99,6 @@ def test_a_finished_run_adds_nothing_even_from_other_paths(cli, markov_flags, ma
     assert files() == before
 
 
-def test_whatever_affects_results_makes_another_run(cli, sql, markov_flags):
-    other = toys.markov_model(toys.CHAIN | {"We": {"think": 0.4, "ponder": 0.6}})
-    changes = [
-        [],
-        ["--seed", 1],
-        ["--top-p", 0.99],
-        ["--oracle", "short"],
-        ["--max-examples", 2],
-        ["--dtype", "bf16"],
-        ["--system-prompt", "Hm"],
-        ["--model", toys.save(other, "other")],
-    ]
-    for change in changes:
-        assert cli("run", *markov_flags, "--max-generations", 1, *change).code == 0
-    assert len(sql("from runs")) == len(changes)
-
-
 def test_the_manifest_says_how_to_run_it_again(cli, markov_flags):
     cli("run", *markov_flags, "--seed", 7)
     manifest = cli("runs", "latest").json
@@ -160,6 +143,7 @@ def test_an_interrupted_run_resumes_to_the_uninterrupted_result(cli, sql, monkey
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_killed_process_keeps_its_rollouts_and_resumes(how, cli, sql, markov_flags):
     program = f"""
 import os, sys

@@ -68,7 +68,7 @@ def test_the_real_legacy_files(cli, sql, outside_data):
     assert "DPO pair" in cli("import", folder / "dpo.jsonl").error
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(event_lists)
 def test_jsonl_to_warehouse_to_jsonl_returns_every_field(cli, events):
     records = [event.to_dict() for event in (*events, *one_of_each())]

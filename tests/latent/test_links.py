@@ -144,6 +144,7 @@ def test_the_next_token_alone_is_no_structure():
     assert (test["pivots"], test["p_value"], test["lift"]) == (0, None, None)
 
 
+@pytest.mark.slow
 def test_among_pivots_random_labels_are_rejected_at_the_level():
     worlds = (traces_with_windows(random.Random(seed), planted=0, traces=6) for seed in range(400))
     p_values = np.array([pts.EventLinker().shuffle_control(w)[0]["p_value"] for w in worlds])

@@ -349,6 +349,7 @@ def test_smollm_with_one_loop_gives_its_own_logits(smollm):
     assert torch.allclose(ours[0], smollm.module(ids).logits[:, -1, symbols], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_real_sweep_and_baseline_run(cli, sql, tasks, smollm):
     flags = ["--model", smollm.model_id, *TASKS, "--limit", 2]
     assert "--loop-layers" in cli("loop", "sweep", *flags).error

@@ -67,6 +67,13 @@ def test_a_job_and_a_backend_of_one_file_each_get_resume_replay_and_progress(
     assert cli("replay").out == "exact\n"
 
 
+def test_a_new_job_refuses_questions_that_nothing_can_grade():
+    retry = import_module("pts.runners.jobs.retry")
+    settings = retry.RetrySettings(dataset=str(write_jsonl("q.jsonl", [{"question": "Why?"}])))
+    with pytest.raises(ValueError, match="answer"):
+        retry.Retry(settings, Warehouse(), Progress())
+
+
 def test_a_new_backend_serves_the_commands_that_only_sample(cli, sql, markov_flags):
     flags = [*markov_flags, "--backend", "dice"]
     assert cli("run", *flags).code == cli("sample", *flags).code == 0

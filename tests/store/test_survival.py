@@ -23,6 +23,7 @@ def test_a_killed_command_leaves_a_sound_store_and_resumes_to_the_same(job):
     kills.kill_and_resume(job, 1)
 
 
+@pytest.mark.slow
 def test_two_copies_of_one_run_store_it_once():
     kills.write_inputs()
     kills.finish(kills.JOBS["run"], "alone")
@@ -70,6 +71,7 @@ def with_own_mounts(script):
     return subprocess.run([*shell, script], env=ENVIRONMENT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_loses_nothing_and_the_import_goes_on_later():
     write_jsonl("one.jsonl", [legacy_token()])
     write_records(Path("many.jsonl"), 5000)

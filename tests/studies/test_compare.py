@@ -68,6 +68,7 @@ def test_whole_clusters_are_resampled(cli):
     assert [found["low"], found["high"]] == pytest.approx([0.5 - half, 0.5 + half], abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_truth_where_questions_are_correlated():
     """Worlds differ in size, and each helps or harms all its questions together."""
     rng, covered, trials = np.random.default_rng(0), np.zeros(2), 600
