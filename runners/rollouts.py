@@ -52,6 +52,8 @@ class Draw:
     seed: int
     token_ids: Any
     """An array of those after the prefix, as far as `Rollouts.needed` keeps them."""
+    length: int = 0
+    """How many there were."""
     token_probs: Sequence[float] = ()
     """Kept only for a trace."""
     answer: str | None
@@ -268,6 +270,7 @@ class Rollouts:
             **key._asdict(),
             seed=request.seed,
             token_ids=np.asarray(completion.token_ids, np.int32),
+            length=len(completion.token_ids),
             token_probs=tuple(probs.tolist()),
             answer=graded.answer,
             success=graded.success,

@@ -69,7 +69,7 @@ class TracePage:
             else ("is right", "is wrong")
         )
         outcome = {True: yes, False: no, None: "is not graded"}[trace["success"]]
-        own_id = f" ({printable(shorten(trace['source_id'], 60))})" if trace["source_id"] else ""
+        own_id = f" (id {printable(shorten(trace['source_id'], 60))})" if trace["source_id"] else ""
         return (
             f"Run {trace['run_id'][:12]} is {trace['run_status']}. This {subject}{own_id} {outcome}"
             + (", and was cut off" if trace["finish_reason"] == "length" else "")

@@ -18,8 +18,8 @@ from pts.runners.observer import Observer
 from pts.runners.question_job import Asked, QuestionJob
 from pts.runners.question_sets import read_dataset
 from pts.runners.rollouts import Rollouts
-from pts.runners.scheduling import Ask, Records, Steps
-from pts.runners.search.cost import expected_tokens
+from pts.runners.scheduling import Records, Steps
+from pts.runners.search.cost import with_a_guess
 from pts.runners.search.effects import search_effects
 from pts.runners.search.findings import Findings
 from pts.runners.search.forcing import forced_curves
@@ -123,10 +123,8 @@ class Search(QuestionJob[RunSettings]):
                 )
             rollouts = self.rollouts_of(task, self.prompt(task.unit))
             traces = yield from self.traces(task.unit, rollouts, rejects)
-            baseline = [draw for draw in rollouts.drawn if draw.purpose == "search"]
-            search = expected_tokens(traces, baseline, settings) if settings.measures_success else 0
-            yield Ask(expects=rollouts.tokens + search)
-            found = yield from self._search(self.item_id(question), traces, rollouts)
+            search = self._search(self.item_id(question), traces, rollouts)
+            found = yield from with_a_guess(search, traces, rollouts, settings)
             rows = [*traces, *found, self.record(task, rollouts)]
         except UnsuitableQuestionError as error:
             rows = [self.record(task, rollouts, str(error))]

@@ -29,6 +29,8 @@ CLEAR = 1.5
 """A step that moves V by this many thresholds must be found. Between 1 and this, it may be."""
 
 _PRIOR_JUMPS = 2.0
+_PRIOR_JUMPS_OFF_POLICY = 4.0
+"""V is a martingale only along the model's own text. Along other text it can swing more freely."""
 _LARGEST_HAZARD = 0.5
 _CELLS_IN_A_THRESHOLD = 4
 _FEWEST_CELLS, _MOST_CELLS = 20, 60
@@ -48,7 +50,13 @@ class Belief:
 
 class CurveModel:
     def __init__(
-        self, steps: Sequence[Step], *, length: int, outcome: bool | None, threshold: float
+        self,
+        steps: Sequence[Step],
+        *,
+        length: int,
+        outcome: bool | None,
+        threshold: float,
+        jumps: float = _PRIOR_JUMPS,
     ) -> None:
         """`outcome` is V after all `length` tokens, if the trace is finished and graded."""
         self.steps, self.outcome, self._length = steps, outcome, length
@@ -56,7 +64,7 @@ class CurveModel:
         cells = min(max(cells, _FEWEST_CELLS), _MOST_CELLS)
         self.levels = np.linspace(0, 1, cells + 1)
         self.probs = np.array([step.prob for step in steps], dtype=float)
-        self.threshold = threshold
+        self.threshold, self._jumps = threshold, jumps
         self.counts = np.zeros((len(steps) + 1, 2))  # failures and successes; last, at the end
         self._step_at = {i: n for n, step in enumerate(steps) for i in range(step.start, step.end)}
 
@@ -113,7 +121,7 @@ class CurveModel:
     @cached_property
     def prior(self) -> Array:
         """[a, w]. Jumps are shared among the chances that a rollout has to leave the trace."""
-        hazard = min(_LARGEST_HAZARD, _PRIOR_JUMPS / max((1 - self.probs).sum(), _TINY))
+        hazard = min(_LARGEST_HAZARD, self._jumps / max((1 - self.probs).sum(), _TINY))
         size = len(self.levels)
         prior: Array = (1 - hazard) * np.eye(size) + hazard / size
         return prior
@@ -133,7 +141,9 @@ class CurveModel:
 def curve_model(trace: Trace, steps: Sequence[Step], *, threshold: float) -> CurveModel:
     length = len(trace.generated_ids)
     outcome = None if trace.is_forced else trace.success  # a forced answer is one more draw
-    return CurveModel(steps, length=length, outcome=outcome, threshold=threshold)
+    may_be_foreign = trace.source == "given" and not all(trace.token_probs)
+    jumps = _PRIOR_JUMPS_OFF_POLICY if may_be_foreign else _PRIOR_JUMPS
+    return CurveModel(steps, length=length, outcome=outcome, threshold=threshold, jumps=jumps)
 
 
 class Curve:

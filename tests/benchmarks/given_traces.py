@@ -11,7 +11,7 @@ from tests import toys
 from tests.samples import write_jsonl
 from tests.scale.mock_server import MockServer
 
-SEEDS, TRACES = range(2000, 2020), 3
+SEEDS, TRACES = range(2000, 2040), 3
 
 
 def written_by(chain, chance):

@@ -50,7 +50,7 @@ def test_a_trace_goes_from_its_file_to_show_with_its_id_and_labels(explain, cli,
         (2, "its response is e"),
         (3, "the text does not"),
     ]
-    assert "This given answer (lost) is wrong" in cli("show").out
+    assert "This given answer (id lost) is wrong" in cli("show").out
     assert cli("replay").out == "exact\n"
     assert cli("regrade", "--pattern", "7").code == 0 and found(sql) == [("drop", True)]
 
