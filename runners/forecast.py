@@ -6,7 +6,8 @@ from statistics import fmean
 
 from pts.runners.observer import Observer, Relay
 
-_LEAST_SHARE_LEFT = 0.1
+_LEAST_GROWTH = 1.2
+"""A unit that has passed its guess is taken to need this times what it has spent."""
 _TRUST_IN_GUESSES = 2
 """The guesses are corrected by the units that have ended, as if so many more had proved right."""
 
@@ -54,6 +55,5 @@ class Forecast:
         )
         totals = {n: float(self.spent[n]) for n in self.ended}
         for n in self.guesses.keys() - self.ended:
-            guess = ratio * self.guesses[n]
-            totals[n] = max(guess, self.spent[n] + _LEAST_SHARE_LEFT * guess)
+            totals[n] = max(ratio * self.guesses[n], _LEAST_GROWTH * self.spent[n])
         return max(0, fmean(totals.values()) * self.units - self.spent.total())
