@@ -120,6 +120,8 @@ class QuestionSet:
     source: NamedRecords = field(default_factory=lambda: NamedRecords("", {}, None, ()))
     notes: Sequence[str] = ()
     """Readings that the user should check."""
+    is_a_log: bool = False
+    """Its keys are then ours, and not the file's."""
 
     @property
     def data_hash(self) -> str:

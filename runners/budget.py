@@ -65,7 +65,7 @@ def find_budget(
     ended = sorted(length(n) for n in starts if n not in left) or [_LOOPS_FROM]
     # The longest may be a freak, so the margin is on the next.
     usual = min(most, max(_SHORTEST, ended[-1], round(_MARGIN * ended[-2:][0])))
-    wanted = max(usual, round(_MARGIN * given), len(before) + _SHORTEST)
+    wanted = max(round(_MARGIN * given), given + usual, len(before) + _SHORTEST)
     return Budget(min(room, wanted), list(starts.values()))
 
 

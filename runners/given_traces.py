@@ -64,6 +64,9 @@ def encode_response(model: Model, prompt: TokenIds, response: Response) -> Encod
         ids += encode_after(tokenizer, prompt, text)
     if own and response.steps:
         starts = _starts_among(model, own, response.steps)
+    if limit := response.token_limit:
+        # Encoding it again may change the count a little.
+        is_cut |= abs(len(ids) - limit) <= 1 + limit / 100
     if not is_cut and not model.stop_ids.intersection(ids[-1:]):
         eos = tokenizer.eos_token_id
         ids.append(eos if eos in model.stop_ids else min(model.stop_ids))

@@ -32,7 +32,7 @@ class TraceSet:
     def data_hash(self) -> str:
         responses = [
             [
-                [r.text, r.thought, r.steps, r.token_ids, r.is_cut]
+                [r.text, r.thought, r.steps, r.token_ids, r.is_cut, r.token_limit]
                 for r in (trace.response for trace in own)
             ]
             for own in self.traces
@@ -71,7 +71,13 @@ def read_trace_set(settings: RunSettings, warehouse: Warehouse) -> TraceSet:
     questions = [replace(own[0].question, record={}) for own in groups.values()]
     reader, notes = file.reader, list(_notes(file, len(chosen)))
     dataset = QuestionSet(
-        file.name, questions, reader.query_key, reader.answer_key, reader.records, notes
+        file.name,
+        questions,
+        reader.query_key,
+        reader.answer_key,
+        reader.records,
+        notes,
+        file.is_a_log,
     )
     return TraceSet(dataset, list(groups.values()), file.rejects)
 

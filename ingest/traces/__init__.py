@@ -33,6 +33,8 @@ class TraceFile:
     traces: Sequence[GivenTrace]
     rejects: Sequence[Entry]
     reader: QuestionReader
+    is_a_log: bool
+    """A tool's own format, and not columns that a user named."""
 
 
 def read_traces(
@@ -50,6 +52,7 @@ def read_traces(
     rejects: list[Entry] = []
     named = list(filter(None, (query_key, answer_key, response_key)))
     records, form = _opened(source, warehouse, config, split, named, rejects)
+    is_a_log = form is not None
     if form and (named or prompt_template):
         raise PtsError(f"{source} is {form.name}, whose columns are known; name none of them")
     form, exchanges = form or plain_format(records, response_key, query_key), {}
@@ -86,7 +89,7 @@ def read_traces(
             traces.setdefault(key, GivenTrace(question, response, fields | response.fields, entry))
     _refuse_none(source, traces, rejects)
     rejects.sort(key=lambda entry: entry.line)
-    return TraceFile(records.name, form.name, list(traces.values()), rejects, reader)
+    return TraceFile(records.name, form.name, list(traces.values()), rejects, reader, is_a_log)
 
 
 def _opened(

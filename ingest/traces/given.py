@@ -19,6 +19,8 @@ class Response:
     """If it came in steps. They join to `text`."""
     token_ids: tuple[int, ...] = ()
     is_cut: bool = False
+    token_limit: int | None = None
+    """From a log that does not say whether it was cut off."""
     fields: Record = field(default_factory=dict, compare=False)
     """What its record says of it alone."""
 

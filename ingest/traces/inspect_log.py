@@ -1,6 +1,7 @@
 """Inspect's logs, through its own reader."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -26,8 +27,9 @@ def samples_in(path: Path) -> Iterator[Entry]:
         log = read_eval_log(path.absolute(), resolve_attachments=True)
     except Exception as error:  # from its unzipping, its parsing and its validation
         raise PtsError(f"cannot read {path} as an Inspect log: {first_line(error)}") from error
+    limit = log.plan.config.max_tokens or log.eval.model_generate_config.max_tokens
     for number, sample in enumerate(log.samples or (), start=1):
-        own = {"model": log.eval.model, "task": log.eval.task}
+        own = {"model": log.eval.model, "task": log.eval.task, "max_tokens": limit}
         own["stop_reason"] = next((choice.stop_reason for choice in sample.output.choices), "")
         yield Entry(number, sample.model_dump(mode="json", include=_KEPT) | own)
 
@@ -40,9 +42,10 @@ def _read(sample: Record) -> Exchange:
         raise PtsError("its messages do not end on the assistant's")
     scores = {name: score["value"] for name, score in (sample["scores"] or {}).items()}
     fields = {name: sample[name] for name in ("id", "epoch", "model", "task", "target", "metadata")}
+    limit = sample["max_tokens"] if sample["stop_reason"] == "unknown" else None
     return Exchange(
         {"question": chat.as_prompt(before), "answer": sample["target"]},
-        [chat.response_of(last, sample["stop_reason"])],
+        [replace(chat.response_of(last, sample["stop_reason"]), token_limit=limit)],
         fields | {"scores": scores, "score": next(iter(scores.values()), None)},
     )
 

@@ -9,6 +9,8 @@ from pts.ingest.traces.rendered import as_asked
 COLUMNS = ("doc_id", "arguments", "resps")
 
 _BULKY = ("arguments", "resps", "doc_hash", "prompt_hash", "target_hash")
+_LIMITS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+_USUAL_LIMIT = 256
 
 
 def _read(record: Record) -> Exchange:
@@ -25,9 +27,10 @@ def _read(record: Record) -> Exchange:
     if isinstance(own, str) and asked["question"] == prompt and own in prompt:
         asked["question"] = prompt[prompt.rindex(own) :].removesuffix("Answer:").strip()
     stops = options.get("until") or []
+    limit = next(filter(None, map(options.get, _LIMITS)), _USUAL_LIMIT)
     return Exchange(
         asked | {"answer": structure_in(record["target"])},
-        [Response(text) for text in texts],
+        [Response(text, token_limit=int(limit)) for text in texts],
         {"id": record["doc_id"]} | {k: v for k, v in record.items() if k not in _BULKY},
         rendered,
         tuple(filter(None, [stops] if isinstance(stops, str) else stops)),

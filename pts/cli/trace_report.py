@@ -1,6 +1,6 @@
 """What `pts show` prints. Text goes to rich only as `Text`, which it never reads as markup."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -145,22 +145,24 @@ def _style(event: Row) -> str:
 
 
 def _curves(curve: Exhibit, width: int) -> list[Text]:
-    """A forced answer stands under all the tokens of the sentence that it follows."""
+    """A forced answer stands from its stop to the next, so that it never shows a change early."""
     fitted, title = [row for row in curve.rows if not row["event_type"]], f"P({curve.outcome})"
     lines = [_sparkline(title, [row["prob"] for row in fitted], width)]
     if forced := [row for row in curve.rows if row["event_type"] == "forced_answer"]:
-        ends = [row["position"] for row in forced[:-1]]
-        probs = [forced[bisect_left(ends, row["position"])]["prob"] for row in fitted]
+        ends, known = [row["position"] for row in forced], [None, *(row["prob"] for row in forced)]
+        probs = [known[bisect_right(ends, row["position"])] for row in fitted]
         lines.append(_sparkline("if stopped".ljust(len(title)), probs, width))
     return lines
 
 
-def _sparkline(title: str, points: Sequence[float], width: int) -> Text:
+def _sparkline(title: str, points: Sequence[float | None], width: int) -> Text:
     """One bar for each token, or for evenly spaced ones where there is no room."""
     count = min(len(points), max(10, width - 14 - len(title)))
     probs = [points[i * (len(points) - 1) // max(1, count - 1)] for i in range(count)]
-    bars = "".join(_BARS[min(int(prob * len(_BARS)), len(_BARS) - 1)] for prob in probs)
-    return Text.assemble((f"{title} {probs[0]:.2f} ", "dim"), bars, (f" {probs[-1]:.2f}", "dim"))
+    top = len(_BARS) - 1
+    bars = "".join(" " if p is None else _BARS[min(int(p * len(_BARS)), top)] for p in probs)
+    first, last = ("    " if p is None else f"{p:.2f}" for p in (probs[0], probs[-1]))
+    return Text.assemble((f"{title} {first} ", "dim"), bars, (f" {last}", "dim"))
 
 
 def _print_tables(contents: Contents, run: Row) -> None:

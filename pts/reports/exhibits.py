@@ -116,7 +116,7 @@ def _about_curve(rows: list[Row]) -> str:
         "Fitted to all rollouts, with a 95% band. The fit prefers steps. Each Δ is from rollouts "
         "of its own, so it need not equal the step.",
         any(row["event_type"] == "forced_answer" for row in rows)
-        and "The dashed line is what the model answers if it is stopped after each sentence.",
+        and "The dots are what the model answers if it is stopped after each sentence.",
     )
 
 

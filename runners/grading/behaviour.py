@@ -37,7 +37,8 @@ class BehaviourGrader:
     @property
     def name(self) -> str:
         kind = "pattern" if self.settings.pattern else "judge"
-        return f"{kind}:{shorten(self.settings.pattern or self.settings.judge or '', 80)}"
+        text = self.settings.pattern or " ".join((self.settings.judge or "").split())
+        return f"{kind}:{shorten(text, 80)}"
 
     @property
     def source_hash(self) -> str:

@@ -95,9 +95,10 @@ def choose_graders(
 
 def describe_data(dataset: QuestionSet, grading: Grading) -> str:
     answers = f", answers from {dataset.answer_key!r}" if dataset.answer_key else ""
+    columns = "" if dataset.is_a_log else f", from {dataset.query_key or 'the template'!r}{answers}"
     return (
-        f"Questions: {len(dataset.questions)} of {dataset.dataset_id}, "
-        f"from {dataset.query_key or 'the template'!r}{answers}. Grader: {grading.name or 'none'}."
+        f"Questions: {len(dataset.questions)} of {dataset.dataset_id}{columns}. "
+        f"Grader: {grading.name or 'none'}."
     ) + "".join(f"\n{note}" for note in dataset.notes)
 
 

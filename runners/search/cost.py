@@ -25,7 +25,7 @@ from pts.schema.records import Trace
 _T = TypeVar("_T")
 
 _ROLLOUTS_TO_CONFIRM = 60
-_ROLLOUTS_FOR_A_HALVING = 15
+_ROLLOUTS_FOR_A_HALVING = 12
 _FORCED_TOKENS = 10
 
 

@@ -8,7 +8,7 @@ import pts
 from tests import toys
 from tests.samples import write_jsonl
 
-SEEDS = range(3000, 3008)
+SEEDS = range(3200, 3208)
 
 
 def ratio(name, **flags):

@@ -176,8 +176,9 @@ def test_an_inspect_log_is_read_by_inspects_own_reader(suffix):
         )
 
     text, thought = model.ContentText(text="It is 7."), model.ContentReasoning(reasoning="Hm.")
+    unsure = model.ModelOutput.from_content("m", "It is 7.", stop_reason="unknown")
     samples = [
-        sample(1, thought, text, scores={"match": {"value": "I"}}),
+        sample(1, thought, text, scores={"match": {"value": "I"}}, output=unsure),
         sample(2, thought.model_copy(update={"redacted": True}), text),
     ]
     spec = {
@@ -186,12 +187,14 @@ def test_an_inspect_log_is_read_by_inspects_own_reader(suffix):
         "dataset": {},
         "model": "m",
         "config": {},
+        "model_generate_config": {"max_tokens": 9},
     }
     log.write_eval_log(log.EvalLog(eval=spec, samples=samples), f"log.{suffix}")
     file = read_traces(f"log.{suffix}", Warehouse())
     (trace,), (reject,) = file.traces, file.rejects
     assert (as_read(trace.response), trace.question.answers) == (WHOLE, ("8",))
     assert trace.fields["score"] == "I" and "redacted" in reject.problem
+    assert trace.response.token_limit == 9
 
 
 def test_a_real_inspect_log(outside_data):

@@ -107,6 +107,15 @@ def test_a_logs_stop_texts_end_the_rollouts_too(explain, sql):
     assert ends == {"Hence", "Thus"} and found(sql) == [("drop", True)]
 
 
+@pytest.mark.parametrize(("limit", "is_cut"), [(6, True), (30, False)])
+def test_a_logged_response_as_long_as_its_limit_was_cut_off(explain, sql, limit, is_cut):
+    request = {"arg_0": "Go?", "arg_1": {"max_gen_toks": limit}}
+    sample = {"doc_id": 0, "target": "8", "arguments": {"gen_args_0": request}}
+    result = explain([sample | {"resps": [[" We ponder first. Then drop badly."]]}])
+    assert sql("from traces")[0]["completion"].endswith(toys.EOS) != is_cut
+    assert "Questions: 1 of t.jsonl. Grader" in result.err
+
+
 def test_a_rendered_prompt_is_never_templated_twice(smollm):
     prompter, today = Prompter.of(smollm, RunSettings()), datetime(2026, 1, 1)
     own = prompter.encode("Sum?", today=today)

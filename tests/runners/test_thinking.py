@@ -116,7 +116,7 @@ def test_the_forced_curve_says_what_the_model_would_answer_after_each_sentence(s
         carries = "carry" in point["text"]
         assert point["prob_low"] - 0.05 < (0.9 if carries else 0.1) < point["prob_high"] + 0.05
         assert point["answer"] == ("8" if carries else "7")
-    assert "if stopped" in cli("show").out
+    assert re.search(r"if stopped {10,}[▁▂▇█]+ [01]\.\d\d\n", cli("show").out)
 
 
 def test_a_budget_that_is_used_up_and_raised_gives_the_uninterrupted_run(search, sql):
@@ -139,7 +139,7 @@ def test_a_budget_that_is_used_up_and_raised_gives_the_uninterrupted_run(search,
         assert compare_run(Warehouse(name), Warehouse(), run_id).difference is None
 
 
-def budget_for(lengths, text, window=None):
+def budget_for(lengths, text, window=None, given=0):
     """Return the budget, and the tokens that finding it took."""
     spent = []
 
@@ -151,9 +151,8 @@ def budget_for(lengths, text, window=None):
 
     tokenizer = SimpleNamespace(decode=lambda ids, **_: "".join(map(text, ids)))
     model = SimpleNamespace(context_window=window, tokenizer=tokenizer)
-    return finished(find_budget(extend, model, (), (), count=len(lengths), given=0)).tokens, sum(
-        spent
-    )
+    budget = finished(find_budget(extend, model, (), (), count=len(lengths), given=given))
+    return budget.tokens, sum(spent)
 
 
 def test_a_model_that_ends_its_answers_is_seldom_cut():
@@ -170,6 +169,11 @@ def test_a_model_that_ends_its_answers_is_seldom_cut():
         cut = [length() > budget for budget in budgets for _ in range(200)]
         assert sum(cut) / len(cut) < 0.05 and max(budgets) <= LONGEST
     assert budget_for([3000] * 50, lambda n: "<think>", window=2048)[0] < 2048
+
+
+@pytest.mark.parametrize(("given", "budget"), [(100, 400), (2000, 3000)])
+def test_a_rollout_from_a_given_traces_end_has_room_for_a_whole_answer(given, budget):
+    assert budget_for([200] * 50, str, given=given)[0] == budget
 
 
 def test_a_model_that_never_ends_costs_only_a_few_long_rollouts():
