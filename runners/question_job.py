@@ -27,6 +27,7 @@ class Asked(NamedTuple):
     question: Question
     grader: Grader | None
     traces: Sequence[GivenTrace] = ()
+    is_thoughtless: bool = False
 
 
 class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
@@ -90,14 +91,14 @@ class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
 
     def rollouts_of(self, task: Task[Asked], prompt: TokenIds, **options: Any) -> Rollouts:
         """Return the question's rollouts, which its grader grades."""
-        (question, grader, _), when_cut = task.unit, vars(self.settings).get("when_cut", "force")
+        (question, grader, *_), when_cut = task.unit, vars(self.settings).get("when_cut", "force")
         grade = self.grade_of(grader, question, prompt, when_cut) if grader else None
         return self.rollouts(task, question.item_id, prompt, self.sampling, grade, **options)
 
     def record(
         self, task: Task[Asked], rollouts: Rollouts | None, skip_reason: str | None = None
     ) -> QuestionRecord:
-        question, grader, _ = task.unit
+        question, grader, *_ = task.unit
         return QuestionRecord(
             run_id=self.run.run_id,
             question_index=task.number,

@@ -334,7 +334,9 @@ class QuestionSettings(Samples, PromptFormat, GoldTemplate, DataSettings, Backen
     sample_size: int | None = setting(
         None, "Draw this many questions at random.", in_id="content", ge=1
     )
-    max_examples: int = setting(100, "Use at most this many questions.", in_id="content", ge=1)
+    max_examples: int = setting(
+        100, "Use at most this many questions, or given traces.", in_id="content", ge=1
+    )
     skip_calibration: bool = setting(
         False, "Go on without checking the grader on gold answers.", in_id="no"
     )

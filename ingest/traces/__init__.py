@@ -31,6 +31,7 @@ class TraceFile:
     """Its path, or its run's id."""
     format: str
     traces: Sequence[GivenTrace]
+    """With any repeats, whose fields may differ."""
     rejects: Sequence[Entry]
     reader: QuestionReader
     is_a_log: bool
@@ -69,7 +70,7 @@ def read_traces(
     reader = QuestionReader(
         replace(records, entries=asked), query_key, answer_key, prompt_template, seed, _GOLD_KEYS
     )
-    traces: dict[tuple[Any, ...], GivenTrace] = {}
+    traces: list[GivenTrace] = []
     for index, exchange in exchanges.items():
         entry = records.entries[index]
         try:
@@ -82,14 +83,15 @@ def read_traces(
         fields = _fields(exchange, reader.query_key, is_text=bool(records.delimiter))
         for number, response in enumerate(exchange.responses):
             if flaw := _problem_in(response):
-                rejects.append(entry._replace(problem=flaw))
+                which = f"in generation {number}, " * (len(exchange.responses) > 1)
+                rejects.append(entry._replace(problem=which + flaw))
                 continue
             # lm-evaluation-harness repeats each document for each of its filters.
             key = fields["id"] if form is lm_eval.FORMAT else index, question.query, number
-            traces.setdefault(key, GivenTrace(question, response, fields | response.fields, entry))
+            traces.append(GivenTrace(question, response, fields | response.fields, entry, key))
     _refuse_none(source, traces, rejects)
     rejects.sort(key=lambda entry: entry.line)
-    return TraceFile(records.name, form.name, list(traces.values()), rejects, reader, is_a_log)
+    return TraceFile(records.name, form.name, traces, rejects, reader, is_a_log)
 
 
 def _opened(
@@ -137,7 +139,7 @@ def _fields(exchange: Exchange, query_key: str | None, *, is_text: bool) -> Reco
 def _problem_in(response: Response) -> str | None:
     text = response.text + (response.thought or "")
     if not text.strip():
-        return "its response is empty"
+        return "its response is empty or missing"
     return None if is_utf8(text) else "it holds a null character or half of a surrogate pair"
 
 

@@ -1,6 +1,6 @@
 """A trace that a user brings, as every format gives it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -47,6 +47,15 @@ class GivenTrace(NamedTuple):
     response: Response
     fields: Record
     entry: Entry
+    key: Hashable
+    """Shared by the records that repeat one trace."""
+
+
+def distinct(traces: Iterable[GivenTrace]) -> list[GivenTrace]:
+    first: dict[Hashable, GivenTrace] = {}
+    for trace in traces:
+        first.setdefault(trace.key, trace)
+    return list(first.values())
 
 
 def token_ids_in(value: Any) -> tuple[int, ...]:

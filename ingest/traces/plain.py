@@ -37,7 +37,8 @@ def plain_format(records: NamedRecords, response_key: str | None, query_key: str
         f"responses in {key!r}": key,
         "chat messages": True,
     }
-    reader = _Reader(keys, query_key or records.find(QUERY_KEYS) or "question", is_verl or is_trl)
+    query_key = query_key or records.find(QUERY_KEYS) or has_chat or "question"
+    reader = _Reader(keys, query_key, is_verl or is_trl)
     return Format(next(name for name, fits in names.items() if fits), reader.read)
 
 

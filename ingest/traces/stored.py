@@ -34,7 +34,7 @@ def _read(record: Record) -> Exchange:
         is_cut=trace.finish_reason == "length",
     )
     messages = [*(question.history or ()), {"role": "user", "content": question.query}]
-    own = {"trace_id": trace.trace_id, "success": trace.success, "answer": trace.answer}
+    own = {"trace_id": trace.trace_id, "trace_success": trace.success, "trace_answer": trace.answer}
     return Exchange(
         {"question": messages, "answer": list(question.answers)},
         [response],

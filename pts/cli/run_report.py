@@ -114,7 +114,11 @@ def _print_caveats(connection: Connection, run: Mapping[str, Any]) -> None:
     query = "select * from questions where run_id = ? order by question_index"
     questions = fetch(connection, query, run_id)
     skipped = [question for question in questions if question["skip_reason"]]
-    print(f"\nSearched {len(questions) - len(skipped)} of {count_of(len(questions), 'question')}.")
+    searched, reached = len(questions) - len(skipped), count_of(len(questions), "question")
+    if run["status"] == "stopped":
+        print(f"\nSearched {count_of(searched, 'question')} so far. Only those have findings.")
+    else:
+        print(f"\nSearched {searched} of {reached}.")
     for question in skipped[:_SKIPS_SHOWN]:
         print(printable(f"  Skipped «{shorten(question['query'], 60)}»: {question['skip_reason']}"))
     if len(skipped) > _SKIPS_SHOWN:

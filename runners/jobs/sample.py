@@ -46,7 +46,7 @@ class Bank(QuestionJob[BankSettings]):
         )
 
     def steps(self, task: Task[Asked]) -> Steps[Records]:
-        (question, grader, _), tokenizer = task.unit, self.backend.model.tokenizer
+        (question, grader, *_), tokenizer = task.unit, self.backend.model.tokenizer
         try:
             prompt = self.prompt(task.unit)
         except UnsuitableQuestionError as error:

@@ -26,7 +26,7 @@ from pts.runners.search.forcing import forced_curves
 from pts.runners.search.meanings import load_encoder, meanings_for
 from pts.runners.search.reporting import report
 from pts.runners.settings import RunSettings
-from pts.runners.trace_sets import has_a_thought, read_trace_set
+from pts.runners.trace_sets import read_trace_set
 from pts.runners.traces import (
     check_baseline,
     given_traces,
@@ -62,7 +62,12 @@ class Search(QuestionJob[RunSettings]):
             return
         given = read_trace_set(settings, self.warehouse)
         self.take(given.dataset, checks, needs_grader=settings.measures_success)
-        self.units = [u._replace(traces=t) for u, t in zip(self.units, given.traces, strict=True)]
+        self.units = [
+            unit._replace(traces=traces, is_thoughtless=is_thoughtless)
+            for unit, traces, is_thoughtless in zip(
+                self.units, given.traces, given.are_thoughtless, strict=True
+            )
+        ]
         self.traces_per_unit, self._rejects = max(map(len, given.traces)), given.rejects
         name = {"traces": given.dataset.dataset_id}  # which `latest` will not stay
         self._source = Description({}, {"data_hash": given.data_hash}, name)
@@ -103,16 +108,12 @@ class Search(QuestionJob[RunSettings]):
 
     def prompt(self, unit: Asked) -> TokenIds:
         prompt = super().prompt(unit)
-        if (
-            unit.traces
-            and not unit.question.rendered
-            and not has_a_thought(unit.traces[0].response)
-        ):
+        if unit.is_thoughtless:
             return without_a_thought(self.backend.model.tokenizer, prompt)
         return prompt
 
     def steps(self, task: Task[Asked]) -> Steps[Records]:
-        (question, grader, _), settings, rollouts = task.unit, self.settings, None
+        (question, grader, *_), settings, rollouts = task.unit, self.settings, None
         rejects = list(self._rejects) if task.number == 0 else []
         try:
             if grader is None and settings.measures_success:

@@ -26,6 +26,10 @@ def said(**message):
     return {"role": "assistant", "content": "It is 7."} | message
 
 
+def chosen(name="t.jsonl", **flags):
+    return read_trace_set(RunSettings(traces=name, **flags), Warehouse())
+
+
 def read(*records, **options):
     return read_traces(str(write_jsonl("t.jsonl", records)), Warehouse(), **options)
 
@@ -102,8 +106,10 @@ def test_lm_eval_samples_keep_their_prompt_and_stops_and_come_once():
         "arguments": {"gen_args_0": {"arg_0": prompt, "arg_1": " 8"}},
         "resps": [[["-1", "False"]]],
     }
-    file = read(sample | {"filter": "strict"}, sample | {"filter": "loose"}, sample | scored)
-    (trace,), (reject,) = file.traces, file.rejects
+    read(sample | {"filter": "strict"}, sample | {"filter": "loose"}, sample | scored)
+    ((trace,),), (reject,) = chosen().traces, chosen().rejects
+    ((loose,),) = chosen(where="filter = 'loose'").traces
+    assert (trace.fields["filter"], loose.fields["filter"]) == ("strict", "loose")
     assert (trace.question.query, trace.question.rendered.text) == ("Sum?", prompt)
     assert (trace.question.stops, trace.fields["id"]) == (("Question:",), 3)
     assert "likelihood" in reject.problem
@@ -137,7 +143,7 @@ def test_rl_dumps_get_back_the_messages_whose_marks_they_lost(prompt):
     trl = {"prompt": prompt, "completion": "7", "advantage": -1.0, "step": 4}
     for record, name, golds in ((verl, "a verl dump", ("8",)), (trl, "a TRL dump", ())):
         file = read(record)
-        ((question, response, fields, _),) = file.traces
+        ((question, response, fields, *_),) = file.traces
         assert (file.format, question.answers, response.text, fields["step"]) == (
             name,
             golds,
@@ -238,16 +244,46 @@ def test_traces_are_chosen_by_their_outcome_or_their_fields(name):
     with Path("t.csv").open("w", newline="") as file:
         csv.writer(file, delimiter=";").writerows([rows[0], *(row.values() for row in rows)])
 
-    def chosen(**flags):
-        groups = read_trace_set(RunSettings(traces=name, **flags), Warehouse()).traces
-        return [[trace.fields["id"] for trace in group] for group in groups]
+    def ids(**flags):
+        return [[trace.fields["id"] for trace in own] for own in chosen(name, **flags).traces]
 
-    assert chosen(only="wrong") == [["t0", "t2"], ["t1"]]
-    assert chosen(only="right", max_examples=2) == [["t3"], ["t4"]]
-    assert chosen(where="label >= 0 and response like '%7%'") == [["t1"], ["t2"]]
+    assert ids(only="wrong") == [["t0", "t2"], ["t1"]]
+    assert ids(only="right", max_examples=2) == [["t3"], ["t4"]]
+    assert ids(where="label >= 0 and response like '%7%'") == [["t1"], ["t2"]]
     for where in ("lable = 1", "label", f"(select count(*) from '{name}') > 0", "true; select 1"):
         with pytest.raises(PtsError, match="--where"):
-            chosen(where=where)
+            ids(where=where)
+
+
+def test_only_says_how_many_had_no_outcome():
+    wrong = {"question": "Sum?", "response": "It is 7.", "answer": 8}
+    write_jsonl("t.jsonl", [wrong | {"finish_reason": "length"}, wrong])
+    assert "passed over 1 trace with no outcome" in chosen(only="wrong").dataset.notes[-1]
+    with pytest.raises(PtsError, match="passed over 1 trace"):
+        chosen(only="right")
+
+
+@pytest.mark.parametrize(
+    ("responses", "are_thoughtless"),
+    [(["7"], [True]), ([WHOLE], [False]), ([], [False]), (["7", WHOLE], [False, True])],
+)
+def test_a_cut_trace_shares_the_prompt_of_its_questions_others(responses, are_thoughtless):
+    cut = {"question": "Sum?", "response": "Hm", "finish_reason": "length"}
+    write_jsonl("t.jsonl", [cut, *({"question": "Sum?", "response": r} for r in responses)])
+    assert chosen().are_thoughtless == are_thoughtless
+
+
+@pytest.mark.parametrize("field", [{"label": 8}, {"label": "8"}, {"correct": False}, {"label": 0}])
+def test_a_models_own_answer_is_not_taken_for_the_gold(field):
+    record = {"question": "Sum?", "response": "It is 7.", "answer": 7}
+    write_jsonl("t.jsonl", [record, record | field])
+    with pytest.raises(PtsError, match=r"line 2: .* may be the model's own"):
+        chosen()
+    assert chosen(answer_key="answer").dataset.questions[0].answers == ("7",)
+    write_jsonl(
+        "t.jsonl", [record | field | {"question": "Ten?", "answer": 9}, record | {"label": "sums"}]
+    )
+    assert len(chosen().traces) == 2
 
 
 def test_a_dataset_lends_its_gold_answers():
@@ -255,5 +291,5 @@ def test_a_dataset_lends_its_gold_answers():
     write_jsonl(
         "t.jsonl", [{"prompt": "user\nSum?\nassistant\n", "completion": "7", "advantage": 0}]
     )
-    given = read_trace_set(RunSettings(traces="t.jsonl", dataset="q.jsonl"), Warehouse())
+    given = chosen(dataset="q.jsonl")
     assert given.dataset.questions[0].answers == ("8",)

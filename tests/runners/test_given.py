@@ -82,6 +82,9 @@ def test_a_users_steps_are_the_sentences_and_another_run_keeps_them(explain, sql
     ] == steps * 2
     assert [row["position"] for row in sql("from thought_anchors")] == [0, 0]
     assert len(sql("select distinct token_ids, source_id from traces")) == 1
+    assert sql("select distinct (source_fields ->> 'answer') as gold from traces") == [
+        {"gold": "8"}
+    ]
 
 
 def test_the_greedy_trace_is_searched_with_the_samplers_own_probabilities(cli, sql):
