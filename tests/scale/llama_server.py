@@ -1,4 +1,4 @@
-"""`make llama`: a token search through a real llama-server, whose pivots are then measured locally.
+"""`make llama`: token searches through a real llama-server, checked against the local model.
 
 Its one argument is the program, which runs with its default flags and then with a draft model.
 The model and its draft are both SmolLM2, written to GGUF in float32.
@@ -24,6 +24,7 @@ from pts.runners.backends.openai import OpenAi
 from pts.runners.models.loading import load_model
 from pts.runners.observer import Observer
 from pts.runners.settings import DEFAULT_MODEL, BackendSettings, SamplingSettings
+from tests.samples import write_jsonl
 
 
 def write_gguf(model, path):
@@ -92,7 +93,17 @@ def check_search(model, url, warehouse):
         ]
         print(f"{len(gaps)} of {len(probs)} probabilities are known, within {max(gaps):.3f}")
         assert max(gaps) < 0.05
-    assert views.sql("from pivotal_tokens").fetchall()
+    assert traces
+
+
+def check_a_known_pivot(url, warehouse):
+    """A sampled trace may hold no pivot. This one is lost at its last digit."""
+    record = {"question": "What is 9 + 8?", "response": "9 + 8 = 18", "answer": 17}
+    flags = ["--traces", str(write_jsonl(f"{warehouse}.jsonl", [record])), "--warehouse", warehouse]
+    main(["run", "--backend", "openai", "--base-url", url, *flags])
+    query = "select context, label from pivotal_tokens where prob_delta < -0.8"
+    ((context, label),) = pts.connect(warehouse).sql(query).fetchall()
+    assert context.endswith("= 1") and label == "8"
 
 
 def check_a_prefix_inside_a_character(model, url):
@@ -116,4 +127,5 @@ if __name__ == "__main__":
             with serving(sys.argv[1], file, *flags) as url:
                 check_a_prefix_inside_a_character(smollm, url)
                 check_search(smollm, url, f"{folder}/{name}")
+                check_a_known_pivot(url, f"{folder}/{name}-given")
             print(f"{name}: passed")
