@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from pts.errors import PtsError
-from pts.ingest.answers import answers_of
 from pts.ingest.entries import Entry, column_name
-from pts.ingest.named_records import value_of
 from pts.ingest.questions import Question, QuestionSet
 from pts.ingest.traces import TraceFile, read_traces
 from pts.ingest.traces.given import GivenTrace, Response, distinct
@@ -102,9 +100,9 @@ def _by_prompt(traces: Sequence[GivenTrace]) -> dict[tuple[Question, bool], list
     thoughtless = {question for question, trace in asked if not trace.response.is_cut} - thinking
     groups: dict[tuple[Question, bool], list[GivenTrace]] = {}
     for question, trace in asked:
-        is_plain = not _has_a_thought(trace.response) and not trace.response.is_cut
-        is_plain = (is_plain or question in thoughtless) and not question.rendered
-        groups.setdefault((question, is_plain), []).append(trace)
+        response = trace.response
+        has_none = question in thoughtless if response.is_cut else not _has_a_thought(response)
+        groups.setdefault((question, has_none and not question.rendered), []).append(trace)
     return groups
 
 
@@ -172,7 +170,7 @@ def _disputed_by(trace: GivenTrace) -> str | None:
     if trace.response.is_cut or trace.response.steps:  # whose label is a step's number
         return None
     for key in ("correct", "is_correct", "label"):
-        said, answer = "".join(answers_of(value_of(trace.fields, key))), trace.question.answers
+        said, answer = trace.field_text(key), trace.question.answers
         is_alike = any(kind.fullmatch(said) and all(map(kind.fullmatch, answer)) for kind in _KINDS)
         if said.lower() in ("false", "0") or (is_alike and said not in ("1", "-1", *answer)):
             return key

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pts.errors import PtsError, brief
+from pts.ingest.answers import answers_of
 from pts.ingest.entries import Entry
-from pts.ingest.named_records import Record, structure_in
+from pts.ingest.named_records import Record, structure_in, value_of
 from pts.ingest.questions import Question, Rendered
 
 
@@ -49,6 +50,9 @@ class GivenTrace(NamedTuple):
     entry: Entry
     key: Hashable
     """Shared by the records that repeat one trace."""
+
+    def field_text(self, key: str) -> str:
+        return "".join(answers_of(value_of(self.fields, key)))
 
 
 def distinct(traces: Iterable[GivenTrace]) -> list[GivenTrace]:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pts.errors import PtsError, brief
-from pts.ingest.answers import answers_of
-from pts.ingest.named_records import value_of
 from pts.ingest.questions import id_in
 from pts.ingest.traces.given import GivenTrace
 from pts.runners.backend import Asking
@@ -105,7 +103,7 @@ def agreement(
 
 
 def _label(trace: GivenTrace, key: str) -> bool | None:
-    value = "".join(answers_of(value_of(trace.fields, key))).lower()
+    value = trace.field_text(key).lower()
     if value and value not in _TRUTHS:
         raise PtsError(f"line {trace.entry.line}: its {key} is {brief(value)}, not true or false")
     return _TRUTHS.get(value)
