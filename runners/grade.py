@@ -57,7 +57,7 @@ class Grade:
         generated, is_cut = _generated(request, completion), completion.finish_reason == "length"
         response, forced, tokens = self.response(generated, completion.finish_reason), None, 0
         if is_cut and self.when_cut == "wrong":
-            return Graded(False)
+            return self._unanswered
         if is_cut and self.when_cut == "force":
             forced, tokens = yield from self._forced(request, generated, response)
         graded = yield from self.of_text(response + (forced or ""))
@@ -67,7 +67,7 @@ class Grade:
         """Grade a stored rollout. What was forced from it is read only if this would force too."""
         response = self.response(generated, finish_reason)
         if finish_reason == "length" and self.when_cut == "wrong" and forced is None:
-            return Graded(False)
+            return self._unanswered
         forced = forced if self._wanted(response) else None
         return (yield from self.of_text(response + (forced or "")))._replace(forced_text=forced)
 
@@ -117,6 +117,10 @@ class Grade:
         if count > len(ids):
             return completion
         return Completion(ids[:count], completion.token_probs[:count], "stop")
+
+    @property
+    def _unanswered(self) -> Graded:
+        return Graded(False if getattr(self.grader, "judges_success", True) else None)
 
     @cached_property
     def _opening(self) -> str:

@@ -35,19 +35,28 @@ class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):
     calibration: dict[str, Any] | None = None
 
     def take(
-        self, dataset: QuestionSet, checks: Checks | None, *, needs_grader: bool = True
+        self,
+        dataset: QuestionSet,
+        checks: Checks | None,
+        *,
+        needs_grader: bool = True,
+        reads_answers: bool = False,
     ) -> None:
         """Choose the graders and, given `checks`, calibrate them, before any model is loaded."""
         own = self.settings if isinstance(self.settings, Behaviour) else None
         grading = choose_graders(
-            self.settings.oracle, dataset, required=needs_grader, behaviour=own
+            self.settings.oracle,
+            dataset,
+            required=needs_grader and not reads_answers,
+            behaviour=own,
         )
-        self.observer.note(describe_data(dataset, grading))
-        if checks:
+        used = grading.reading_answers() if reads_answers else grading
+        self.observer.note(describe_data(dataset, used))
+        if checks and grading.name:
             self.calibration = calibrate_first(
                 dataset, grading, checks, self.settings, self.observer
             )
-        self.take_graded(dataset, grading)
+        self.take_graded(dataset, used)
 
     def take_graded(self, dataset: QuestionSet, grading: Grading) -> None:
         self.units = list(map(Asked, dataset.questions, grading.graders))

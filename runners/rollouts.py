@@ -60,6 +60,11 @@ class Draw:
     success: bool | None
     finish_reason: FinishReason
     is_forced: bool = False
+    canonical_answer: str | None = None
+
+    def has(self, answer: str | None) -> bool:
+        """Say whether it gave that canonical answer or, for None, whether it succeeded."""
+        return bool(self.success) if answer is None else self.canonical_answer == answer
 
 
 @dataclass(kw_only=True)
@@ -183,7 +188,7 @@ class Rollouts:
         else:
             completion, cost = yield from self._completed(request, start, grade)
             graded = Graded(tokens=cost)
-        if grade and graded.success is not None:
+        if grade and graded[:3] != Graded()[:3]:  # it has a verdict, an answer or a forced text
             grade.remember(request, completion, graded)
         elif grade:
             try:
@@ -276,6 +281,7 @@ class Rollouts:
             success=graded.success,
             finish_reason=completion.finish_reason,
             is_forced=graded.forced_text is not None,
+            canonical_answer=canonical_answer(graded.answer),
         )
         self._trim(draw)
         return draw

@@ -422,10 +422,17 @@ class LensSettings(LensPath, LayerChoice, LinkSettings):
 
 
 class Threshold(Settings):
-    prob_threshold: float = setting(0.2, "A finding's least |prob_delta|.", gt=0, le=1)
+    prob_threshold: float = setting(
+        0.2, "A finding's least |prob_delta| or |answer_delta|.", gt=0, le=1
+    )
 
 
 class EffectSettings(Threshold, Cutting):
+    outcome: Literal["success", "answer"] | None = setting(
+        None,
+        "Follow the chance of success, or of each final answer.",
+        shown="answer, if nothing has a gold one",
+    )
     search: Literal["adaptive", "bisect"] = setting("adaptive", "adaptive or bisect.")
     max_rollouts: Positive | None = setting(
         None,
@@ -437,7 +444,9 @@ class EffectSettings(Threshold, Cutting):
         0.2, "Skip questions solved less often.", shown="0.2, for sampled traces"
     )
     max_prob: Probability = setting(
-        0.8, "Skip questions solved more often.", shown="0.8, for sampled traces"
+        0.8,
+        "Skip questions solved, or answered alike, more often.",
+        shown="0.8, for sampled traces",
     )
     forced_curve: bool = setting(False, "Also have it answer after each sentence.")
 
@@ -497,6 +506,20 @@ class RunSettings(
         return self
 
     @model_validator(mode="after")
+    def _check_following(self) -> Self:
+        for is_given, flag in (
+            (self.pattern or self.judge, "--pattern or --judge"),
+            (self.outcome_name, "--outcome-name"),
+            (self.search == "bisect", "--search bisect"),
+            (self.replaces_sentences, "--intervention replace_sentence"),
+        ):
+            if is_given and self.follows_answers:
+                raise ValueError(
+                    f"{flag} cannot go with --outcome answer, the default with no gold answers"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _check_ranges(self) -> Self:
         if self.min_prob > self.max_prob:
             raise ValueError(f"min_prob {self.min_prob} is above max_prob {self.max_prob}")
@@ -528,6 +551,10 @@ class RunSettings(
     @property
     def effect_scales(self) -> tuple[str, ...]:
         return tuple(scale for scale in self.scales if scale != "latent")
+
+    @property
+    def follows_answers(self) -> bool:
+        return self.outcome == "answer" and self.measures_success
 
     @property
     def replaces_sentences(self) -> bool:

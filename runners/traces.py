@@ -1,6 +1,7 @@
 """Where the traces to search come from: the prompt's first rollouts, its greedy one, or a file."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pts.errors import PtsError
+from pts.errors import PtsError, brief
 from pts.runners.backend import UNKNOWN_PROB, Backend, Prefix, TokenIds
 from pts.runners.given_traces import Encoded
 from pts.runners.grading.types import UnsuitableQuestionError
@@ -69,6 +70,8 @@ def given_traces(
 def check_baseline(rollouts: Rollouts, settings: RunSettings) -> Steps[None]:
     """Skip a question that is solved too seldom, or too often, to be worth a search."""
     (draws,) = yield from rollouts.draw([Prefix()], settings.num_samples)
+    if settings.follows_answers:
+        return _check_answers(draws, settings)
     baseline = Estimate.of(draws)
     if not reaches(baseline.rate, settings.min_prob):
         limit = f"under --min-prob {settings.min_prob}"
@@ -82,6 +85,19 @@ def check_baseline(rollouts: Rollouts, settings: RunSettings) -> Steps[None]:
         f"{baseline.successes} of {baseline.samples} answers {were}, {limit}"
         + (f" ({truncated} were cut short by --max-new-tokens)" if truncated else "")
     )
+
+
+def _check_answers(draws: Sequence[Draw], settings: RunSettings) -> None:
+    answered = Counter(draw.canonical_answer for draw in draws if draw.canonical_answer)
+    if not answered and settings.min_prob > 0:
+        raise UnsuitableQuestionError(f"none of {len(draws)} replies had a readable answer")
+    for answer, count in answered.most_common(1):
+        if not reaches(settings.max_prob, count / len(draws)):
+            spelling = next(draw.answer for draw in draws if draw.has(answer))
+            raise UnsuitableQuestionError(
+                f"{count} of {len(draws)} answers were {brief(spelling)}, "
+                f"over --max-prob {settings.max_prob}"
+            )
 
 
 def encode_given(

@@ -14,9 +14,22 @@ SCHEMA_VERSION = "1.0"
 EVENT_TOKEN = "pivotal_token"
 EVENT_SENTENCE = "thought_anchor"
 EVENT_LATENT = "latent_metatoken"
-EMITTED = (EVENT_TOKEN, EVENT_SENTENCE)
+EVENT_SPAN = "decisive_span"
+EVENT_FORK = "answer_fork"
+EMITTED = (EVENT_TOKEN, EVENT_SENTENCE, EVENT_SPAN)
+"""The kinds on the scale of `prob_delta`."""
+MEASURED = (*EMITTED, EVENT_FORK)
 
-EventType = Literal["pivotal_token", "thought_anchor", "latent_metatoken", "readout", "transition"]
+EventType = Literal[
+    "pivotal_token",
+    "thought_anchor",
+    "decisive_span",
+    "answer_fork",
+    "latent_metatoken",
+    "readout",
+    "transition",
+]
+Granularity = Literal["token", "sentence", "span", "fork", "latent", "loop"]
 Loop = Annotated[int, Field(ge=1, lt=2**31)]
 
 _EFFECT_FIELDS = ("prob_before", "prob_after", "prob_delta", "is_positive")
@@ -31,7 +44,7 @@ class CausalReasoningEvent(BaseModel):
 
     event_id: str = Field(min_length=1)
     event_type: EventType
-    granularity: Literal["token", "sentence", "latent", "loop"]
+    granularity: Granularity
     visibility: Literal["emitted", "latent"]
     model_id: str | None
     task_type: str | None = "generic"
@@ -40,7 +53,7 @@ class CausalReasoningEvent(BaseModel):
     context: str = ""
     """The text before the event; for a latent event, up to and including the token read."""
     label: str
-    """The token, sentence, metatoken or prediction."""
+    """The token, sentence, stretch of text, metatoken or prediction."""
     score: Finite | None = None
     """Its meaning depends on the kind, so no table or view has it."""
     search_method: str | None = None
@@ -92,7 +105,9 @@ class CausalReasoningEvent(BaseModel):
             return self
         for name in _EFFECT_FIELDS:
             if values[name] is not None:
-                raise ValueError(f"a {kind} cannot have {name}: nothing measured its effect")
+                raise ValueError(
+                    f"a {kind} cannot have {name}: nothing measured its effect on success"
+                )
         if kind == EVENT_LATENT:
             _check_readout(values["score"], values["readout_method"])
         return self
@@ -103,7 +118,8 @@ class CausalReasoningEvent(BaseModel):
         if self.event_type == EVENT_LATENT:
             is_offset = self.position is not None and self.position < 0
             return "offset" if is_offset else "token"
-        return "token" if self.granularity == "latent" else self.granularity
+        own = self.granularity
+        return own if own == "sentence" or own == "loop" else "token"
 
     @property
     def is_contradicted(self) -> bool:
@@ -123,6 +139,11 @@ class CausalReasoningEvent(BaseModel):
         if self.prob_delta is None:
             return None
         return 0.0 if self.is_set_aside else abs(self.prob_delta)
+
+    @property
+    def fork_size(self) -> float | None:
+        """The same for a fork, on its own scale: |answer_delta|, or 0 if it is set aside."""
+        return None
 
     @property
     def readout_score(self) -> float | None:
@@ -194,23 +215,27 @@ def _check_readout(score: float | None, method: str | None) -> None:
         raise ValueError(f"the score of a {method or 'lens'} readout is {scale}, not {score}")
 
 
-class EmittedEvent(CausalReasoningEvent):
-    """Text that the model wrote, with its measured effect on P(success)."""
+class MeasuredEvent(CausalReasoningEvent):
+    """Text that the model wrote, with rollouts from either side of it."""
 
     visibility: Literal["emitted"] = "emitted"
     n_before: Count | None = None
-    """The number of rollouts behind `prob_before`."""
+    """The number of rollouts from before it."""
     n_after: Count | None = None
     delta_low: SignedUnit | None = None
-    """With `delta_high`, a 95% interval for `prob_delta`."""
+    """With `delta_high`, a 95% interval for `prob_delta`, or for `answer_delta`."""
     delta_high: SignedUnit | None = None
     part: Literal["thought", "reply"] | None = None
     """Where in its trace it lies."""
     forced_before: Probability | None = None
-    """The share of the rollouts behind `prob_before` that were cut off and made to answer."""
+    """The share of the rollouts from before it that were cut off and made to answer."""
     forced_after: Probability | None = None
     rests_on_forcing: bool | None = None
     """Whether a difference in that share could be all of the effect."""
+
+
+class EmittedEvent(MeasuredEvent):
+    """Text that the model wrote, with its measured effect on P(success)."""
 
 
 class PivotalTokenEvent(EmittedEvent):
@@ -230,6 +255,43 @@ class ThoughtAnchorEvent(EmittedEvent):
     token_start: Count | None = None
     """The sentence is `token_ids[token_start:token_end]` of its trace."""
     token_end: Count | None = None
+
+
+class DecisiveSpanEvent(EmittedEvent):
+    """A stretch that moved P(success), where no single step in it is shown to have."""
+
+    event_type: Literal["decisive_span"] = "decisive_span"
+    granularity: Literal["span"] = "span"
+    token_start: Count
+    """It is `token_ids[token_start:token_end]` of its trace. `position` is its start."""
+    token_end: Count
+
+
+class AnswerForkEvent(MeasuredEvent):
+    """A step or a stretch that moved the chance of one final answer, right or wrong."""
+
+    event_type: Literal["answer_fork"] = "answer_fork"
+    granularity: Literal["fork"] = "fork"
+    token_start: Count
+    """It is `token_ids[token_start:token_end]` of its trace. `position` is its start."""
+    token_end: Count
+    answer: str
+    """In its commonest spelling."""
+    canonical_answer: str | None = None
+    """As the `rollouts` view names all its spellings."""
+    answer_before: Probability | None = None
+    answer_after: Probability | None = None
+    answer_delta: SignedUnit
+    is_gain: bool
+    """The direction that the search confirmed, whatever `answer_delta` says."""
+
+    @property
+    def is_contradicted(self) -> bool:
+        return self.answer_delta <= 0 if self.is_gain else self.answer_delta >= 0
+
+    @property
+    def fork_size(self) -> float:
+        return 0.0 if self.is_set_aside else abs(self.answer_delta)
 
 
 class LatentMetatokenEvent(CausalReasoningEvent):
@@ -308,6 +370,8 @@ class TransitionEvent(LoopEvent):
 EVENT_KINDS: dict[str, type[CausalReasoningEvent]] = {
     EVENT_TOKEN: PivotalTokenEvent,
     EVENT_SENTENCE: ThoughtAnchorEvent,
+    EVENT_SPAN: DecisiveSpanEvent,
+    EVENT_FORK: AnswerForkEvent,
     EVENT_LATENT: LatentMetatokenEvent,
     "readout": ReadoutEvent,
     "transition": TransitionEvent,

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Literal
 
 FinishReason = Literal["stop", "length"]
 SearchStatus = Literal["resolved", "unresolved", "unchecked"]
-Ruling = Literal["confirmed", "rejected", "undecided", "selected"]
+Conclusion = Literal["explained", "still", "unresolved"]
+Ruling = Literal["confirmed", "rejected", "undecided", "selected", "narrowed"]
 Design = Literal["matched_controls", "among_pivots"]
 Status = Literal["running", "complete", "stopped", "failed"]
 TraceSource = Literal["sampled", "greedy", "given"]
@@ -162,11 +163,17 @@ class Search:
     """The trace's own outcome, by this run's grader."""
     rollouts: int | None
     expected_missed: float | None
+    canonical_answer: str | None = None
+    """Its own answer, likewise."""
+    conclusion: Conclusion | None = None
+    band: float | None = None
+    move_chance: float | None = None
+    """That its curve leaves every band of that width."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """A candidate token or sentence, and the test that decided it. Its size is on its event."""
+    """A candidate step or stretch, and the test that decided it. Its size is on its event."""
 
     table: ClassVar[str] = "decisions"
     run_id: str
@@ -183,6 +190,9 @@ class Decision:
     event_id: str | None
     before_prefix_id: str | None
     after_prefix_id: str | None
+    canonical_answer: str | None = None
+    """The answer whose chance it moves, or None for success."""
+    is_span: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +207,21 @@ class SuccessCurve:
     highs: tuple[float, ...]
     samples: tuple[int, ...]
     successes: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerCurve:
+    """The chance of one final answer along a trace, or with None of all the rare ones."""
+
+    table: ClassVar[str] = "answer_curves"
+    run_id: str
+    trace_id: str
+    answer_index: int
+    answer: str | None
+    canonical_answer: str | None
+    probs: tuple[float, ...]
+    lows: tuple[float, ...]
+    highs: tuple[float, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -403,6 +428,7 @@ Record = (
     | Search
     | Decision
     | SuccessCurve
+    | AnswerCurve
     | Sentence
     | ForcedPoint
     | Link

@@ -42,11 +42,16 @@ _EVENT = _columns("""
     precedes_event_ids varchar[], follows_event_ids varchar[], metadata json, timestamp varchar,
     schema_version varchar, origin_run_id varchar, verbatim varchar
 """)
-_EMITTED = _EVENT | _columns("""
-    prob_before double, prob_after double, prob_delta double, is_positive boolean,
+_MEASURED = _columns("""
     n_before integer, n_after integer, delta_low double, delta_high double, part varchar,
     forced_before double, forced_after double, rests_on_forcing boolean
 """)
+_EMITTED = (
+    _EVENT
+    | _columns("prob_before double, prob_after double, prob_delta double, is_positive boolean")
+    | _MEASURED
+)
+_RANGE = _columns("token_start integer, token_end integer")
 _LOOP = _EVENT | _columns("""
     condition varchar, split varchar, family varchar, example_id varchar, cluster_id varchar,
     seed ubigint, task_depth integer, settled_from_loop integer, loop_index integer,
@@ -58,11 +63,19 @@ _ANSWER = ("prediction", "final_correct", "final_margin")
 
 EVENT_TABLES = (
     Table("pivotal_token", _EMITTED | _columns("token_prob double"), ("event_id",), _EFFECT),
+    Table("thought_anchor", _EMITTED | _RANGE, ("event_id",), _EFFECT),
+    Table("decisive_span", _EMITTED | _RANGE, ("event_id",), _EFFECT),
     Table(
-        "thought_anchor",
-        _EMITTED | _columns("token_start integer, token_end integer"),
+        "answer_fork",
+        _EVENT
+        | _MEASURED
+        | _RANGE
+        | _columns("""
+            answer varchar, canonical_answer varchar, answer_before double, answer_after double,
+            answer_delta double, is_gain boolean
+        """),
         ("event_id",),
-        _EFFECT,
+        ("answer_before", "answer_after", "answer_delta"),
     ),
     Table(
         "latent_metatoken",
@@ -147,7 +160,8 @@ _SIDE_TABLES = (
         "searches",
         _columns("""
             run_id varchar, trace_id varchar, granularity varchar, status varchar, success boolean,
-            rollouts integer, expected_missed double
+            rollouts integer, expected_missed double, conclusion varchar, band double,
+            move_chance double, canonical_answer varchar
         """),
         ("trace_id", "granularity"),
         ("status",),
@@ -158,9 +172,9 @@ _SIDE_TABLES = (
             run_id varchar, trace_id varchar, granularity varchar, token_start integer,
             token_end integer, sign integer, verdict varchar, pairs integer, successes_with integer,
             successes_without integer, e_value double, event_id varchar, before_prefix_id varchar,
-            after_prefix_id varchar
+            after_prefix_id varchar, canonical_answer varchar, is_span boolean
         """),
-        ("trace_id", "granularity", "token_start", "sign"),
+        ("trace_id", "granularity", "token_start", "token_end", "sign", "canonical_answer"),
         ("verdict",),
     ),
     Table(
@@ -171,6 +185,15 @@ _SIDE_TABLES = (
         """),
         ("trace_id",),
         ("samples", "successes"),
+    ),
+    Table(
+        "answer_curves",
+        _columns("""
+            run_id varchar, trace_id varchar, answer_index integer, answer varchar,
+            canonical_answer varchar, probs float[], lows float[], highs float[]
+        """),
+        ("trace_id", "answer_index"),
+        ("canonical_answer",),
     ),
     Table(
         "sentences",

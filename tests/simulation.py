@@ -61,13 +61,23 @@ class World:
         return Completion(ids, (0.5,) * len(ids), "stop")
 
 
+def answer_token(number, *, is_right):
+    """Return the token that gives one of the answers A to E."""
+    return -10 * (number + 1) + (RIGHT if is_right else WRONG)
+
+
+def _verdict(_, response):
+    number, token = divmod(-int(response), 10)
+    return Verdict(-token == RIGHT, " ABCDE"[number].strip() if 0 < number < 6 else None)
+
+
 class LastToken(Grade):
     def response(self, generated, finish_reason):
         return str(generated[-1])
 
 
 def rollouts_of(seed=5, max_new_tokens=10**5, stop_ids=()):
-    grader = SimpleNamespace(grade=lambda _, response: Verdict(response == str(RIGHT), None))
+    grader = SimpleNamespace(grade=_verdict)
     grade = LastToken(grader, Question("0", "q"), None, PROMPT, when_cut="as_it_stands")
     mute = SimpleNamespace(decode=lambda *_, **__: "")
     model = SimpleNamespace(tokenizer=mute, stop_ids=frozenset(stop_ids))
@@ -94,7 +104,7 @@ def trace_of(ids, probs=None, text="", offsets=(), success=None):
         token_ids=(*PROMPT, *ids),
         prompt_length=len(PROMPT),
         text=text,
-        token_offsets=offsets,
+        token_offsets=offsets or (0,) * (len(ids) + 1),
         token_probs=tuple(probs or [0.5] * len(ids)),
         answer=None,
         success=success,

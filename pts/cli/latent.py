@@ -23,7 +23,7 @@ from pts.cli.terminal import note, say, warn_of_unfinished
 from pts.errors import PtsError
 from pts.runners.job_settings import EnrichSettings, FitSettings, InterventionSettings
 from pts.runners.settings import LinkSettings
-from pts.schema.events import EMITTED, EVENT_LATENT
+from pts.schema.events import EVENT_LATENT, MEASURED
 from pts.store.runs import find_run, last_run_with, run_rows, run_with_effects
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable
@@ -82,7 +82,7 @@ def enrich(
     if len(sources) > 1:
         raise PtsError(f"{input_path} holds several files; give one at a time")
     if not sources:
-        last = last_run_with(warehouse, EMITTED, "tokens or sentences")
+        last = last_run_with(warehouse, MEASURED, "findings or forks")
         _, sources = _sources([last], None, [], warehouse.path)
 
     from pts.runners.jobs.enrich import Enrich
@@ -201,9 +201,7 @@ def _strongest(warehouse: Warehouse, name: str | None, count: int) -> list[str]:
         else last_run_with(warehouse, [EVENT_LATENT], "latent events; `pts enrich` adds some")
     )
     query = sql.query("strongest_latents")
-    with open_views(
-        warehouse, ["latent_metatokens", "pivotal_tokens", "thought_anchors"]
-    ) as connection:
+    with open_views(warehouse, sql.mentioned_in(query)) as connection:
         rows = fetch(connection, query, run_id, count)
     if not rows:
         raise PtsError(f"run {run_id[:12]} has no latent events; `pts enrich` adds some")

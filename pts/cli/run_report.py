@@ -15,8 +15,8 @@ from pts.text import count_of, printable, shorten
 _FINDINGS_SHOWN = 5
 _SKIPS_SHOWN = 10
 _VIEWS = (
-    *("events", "pivotal_tokens", "thought_anchors", "latent_metatokens"),
-    *("traces", "questions", "searches", "rejects", "forced_answers", "run_costs", "stored.events"),
+    *("findings", "answer_forks", "latent_metatokens", "where_decided", "searches"),
+    *("traces", "questions", "rejects", "forced_answers", "run_costs", "stored.events"),
 )
 _COUNTS = """
     select event_type, count(*) filter (rests_on_forcing) as resting, count(*) - resting as standing
@@ -24,6 +24,8 @@ _COUNTS = """
 _SCALES = {
     "token": ("pivotal_token", "pivotal token", "change in P({}) [95% interval]"),
     "sentence": ("thought_anchor", "thought anchor", "change in P({}) [95% interval]"),
+    "span": ("decisive_span", "decisive span", "change in P({}) [95% interval]"),
+    "fork": ("answer_fork", "answer fork", "change in one answer's chance [95% interval]"),
     "latent": (
         "latent_metatoken",
         "latent metatoken",
@@ -38,7 +40,7 @@ def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...])
         findings = fetch(connection, sql.query("findings"), run_id, _FINDINGS_SHOWN)
         counts = {row["event_type"]: row for row in fetch(connection, _COUNTS, run_id)}
         print(printable(f"Run {run_id[:12]} is {run['status']}, in {warehouse.path}"))
-        for scale in scales:
+        for scale in _kinds_sought(run, scales):
             kind, noun, measure = _SCALES[scale]
             own, count = [f for f in findings if f["event_type"] == kind], counts.get(kind, {})
             strongest = f" The strongest, by {measure.format(run['outcome'] or 'success')}:"
@@ -52,6 +54,16 @@ def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...])
                 )
         _print_caveats(connection, run)
         _print_cost(connection, run)
+
+
+def _kinds_sought(run: Mapping[str, Any], scales: tuple[str, ...]) -> list[str]:
+    settings, steps = run["settings"], [scale for scale in scales if scale != "latent"]
+    only_replaces = steps == ["sentence"] and settings["intervention"] == "replace_sentence"
+    if steps and settings.get("outcome") == "answer":
+        steps = ["fork"]
+    elif steps and settings["search"] == "adaptive" and not only_replaces:
+        steps.append("span")
+    return steps + ["latent"] * ("latent" in scales)
 
 
 def print_estimate(warehouse: Warehouse, run_id: str, estimate: Mapping[str, float]) -> None:
@@ -80,24 +92,27 @@ def print_regrade_summary(warehouse: Warehouse, run_id: str) -> None:
         "{changed:,} of {rollouts:,} rollouts changed outcome. The source run has".format_map(
             counts
         ),
-        "{source_events:,} token and sentence events; this one has {events:,}.".format_map(counts),
+        "{source_events:,} findings; this one has {events:,}.".format_map(counts),
     )
 
 
 def _describe(finding: Mapping[str, Any]) -> tuple[str, str]:
     before = shorten(printable(finding["written_before"]), 50, keep_end=True)
     label, query = shorten(finding["label"], 90), shorten(finding["query"], 60)
-    if finding["prob_delta"] is None:
+    if finding["delta_low"] is None:
         readout = finding["readout_score"]
         size = f"cosine {finding['readout_cosine']:.2f}" if readout is None else f"{readout:.2f}"
         return (
             f"  {size}  layer {finding['layer']}  {query}",
             f"      {before} ⇢ «{label}»",
         )
+    scale, of = (
+        ("answer", f" of «{shorten(finding['answer'], 30)}»") if finding["answer"] else ("prob", "")
+    )
+    delta, first, last = (finding[f"{scale}_{name}"] for name in ("delta", "before", "after"))
+    interval = "[{delta_low:+.2f}, {delta_high:+.2f}]".format_map(finding)
     return (
-        "  {prob_delta:+.2f} [{delta_low:+.2f}, {delta_high:+.2f}]  ".format_map(finding)
-        + "{prob_before:.2f} → {prob_after:.2f}  ".format_map(finding)
-        + query,
+        f"  {delta:+.2f} {interval}  {first:.2f} → {last:.2f}{of}  {query}",
         f"      {before}«{label}»{remarks_on(finding)}",
     )
 
@@ -110,7 +125,7 @@ def remarks_on(finding: Mapping[str, Any]) -> str:
 
 
 def _print_caveats(connection: Connection, run: Mapping[str, Any]) -> None:
-    run_id = run["run_id"]
+    run_id, follows_answers = run["run_id"], run["settings"].get("outcome") == "answer"
     query = "select * from questions where run_id = ? order by question_index"
     questions = fetch(connection, query, run_id)
     skipped = [question for question in questions if question["skip_reason"]]
@@ -124,6 +139,12 @@ def _print_caveats(connection: Connection, run: Mapping[str, Any]) -> None:
     if len(skipped) > _SKIPS_SHOWN:
         print(f"  The `questions` view has the other {len(skipped) - _SKIPS_SHOWN}.")
     (ends,) = fetch(connection, sql.query("run_end"), run_id)
+    if counts := ends["conclusions"]:
+        print(
+            f"Of {count_of(ends['searched'], 'trace')}: {counts.get('explained', 0):,} explained, "
+            f"{counts.get('still', 0):,} still (within {ends['band']}) and "
+            f"{counts.get('unresolved', 0):,} unresolved. `where_decided` has a row for each."
+        )
     if ends["rejects"]:
         print(f"Left out: {count_of(ends['rejects'], 'record')}. The `rejects` view says why.")
     if ends["chosen"]:
@@ -137,14 +158,14 @@ def _print_caveats(connection: Connection, run: Mapping[str, Any]) -> None:
             "run the search with this grader" if ends["is_regraded"] else "raise --max-rollouts"
         )
         print(
-            f"Unresolved: {ends['unresolved']:,} of {count_of(ends['searched'], 'trace')}, which "
-            f"may hold more than was found; {remedy}. The `searches` view names them."
+            f"{ends['unresolved']:,} of {count_of(ends['searched'], 'trace')} may hold more steps "
+            f"than were found; {remedy}. In `searches`, their status is unresolved."
         )
     total = count_of(sum(question["rollouts"] for question in questions), "rollout")
     if truncated := sum(question["truncated_rollouts"] for question in questions):
         forced = sum(question["forced_rollouts"] for question in questions)
         rest = (
-            "count as wrong"
+            ("count as unanswered" if follows_answers else "count as wrong")
             if run["settings"].get("when_cut") == "wrong"
             else "were read as they stood"
         )
@@ -159,7 +180,8 @@ def _print_caveats(connection: Connection, run: Mapping[str, Any]) -> None:
             " and ".join(ways) + ".",
         )
     if unanswered := sum(question["unanswered_rollouts"] or 0 for question in questions):
-        print(f"{unanswered:,} of {total} gave no readable answer, and count as wrong.")
+        are = "are pooled with the rare ones" if follows_answers else "count as wrong"
+        print(f"{unanswered:,} of {total} gave no readable answer, and {are}.")
 
 
 def _likelihood(ends: Mapping[str, Any]) -> str:

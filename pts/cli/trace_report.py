@@ -19,7 +19,14 @@ from pts.text import printable, shorten
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 40
-_NOUNS = {"pivotal_token": "token", "thought_anchor": "sentence"}
+_NOUNS = {
+    "pivotal_token": "token",
+    "thought_anchor": "sentence",
+    "decisive_span": "span",
+    "answer_fork": "fork",
+}
+_BRACKETS = {"pivotal_token": "«»", "thought_anchor": "⟦⟧"}
+_STRETCH = "⟨⟩"
 
 
 def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
@@ -55,16 +62,27 @@ def _trace(page: TracePage, width: int) -> list[Text]:
     for exhibit in page.exhibits:
         if exhibit.name == "curve":
             lines += _curves(exhibit, width)
+        elif exhibit.name == "answers" and trace["follows"] == "answer":
+            lines += _answer_curves(exhibit, width)
     for number, finding in enumerate(page.findings, start=1):
         lines += _effect(finding, f"[{number}] ")
+        if finding.event["event_id"] == trace["deciding_event_id"]:
+            is_lost = trace["success"] is False and not (
+                trace["outcome"] or finding.event["answer"]
+            )
+            lines.append(
+                Text(f"    this is where it was {'lost' if is_lost else 'decided'}", "bold")
+            )
     return lines
 
 
 def _marked_text(page: TracePage) -> Text:
-    """«Pivots» and ⟦anchors⟧ are marked without colour too, and numbered as they are listed."""
+    """«Pivots», ⟦anchors⟧ and ⟨stretches⟩ are marked without colour too, and numbered."""
     pieces = [Text(_lines(token)) for token in page.tokens]
     numbered = [(n, found.event) for n, found in enumerate(page.findings, start=1)]
-    for number, event in sorted(numbered, key=lambda pair: pair[1]["event_type"]):
+    for number, event in sorted(
+        numbered, key=lambda pair: list(_NOUNS).index(pair[1]["event_type"])
+    ):
         start, end = (event[k] - page.trace["prompt_length"] for k in ("token_start", "token_end"))
         if event["event_type"] == "pivotal_token":
             pieces[start] = _marked(event, page.tokens[start]) + Text(f"[{number}]", "dim")
@@ -75,8 +93,11 @@ def _marked_text(page: TracePage) -> Text:
             piece.stylize("underline")
         breaks = len(pieces[last]) - len(pieces[last].plain.rstrip("\n"))
         pieces[last].plain = pieces[last].plain.rstrip("\n")
-        pieces[last] += Text.assemble(("⟧", _style(event)), (f"[{number}]", "dim"), "\n" * breaks)
-        pieces[start] = Text.assemble(("⟦", _style(event)), pieces[start])
+        opening, closing = _brackets(event)
+        pieces[last] += Text.assemble(
+            (closing, _style(event)), (f"[{number}]", "dim"), "\n" * breaks
+        )
+        pieces[start] = Text.assemble((opening, _style(event)), pieces[start])
     text = Text().join(pieces)
     text.rstrip()
     return text
@@ -105,13 +126,18 @@ def _effect(finding: Finding, number: str) -> list[Text]:
     def figure(name: str, form: str) -> str:
         return "?" if event[name] is None else format(event[name], form)
 
+    scale, of = (
+        ("answer", f" of «{shorten(printable(event['answer']), 30)}»")
+        if event["answer"]
+        else ("prob", "")
+    )
     interval = f" [{figure('delta_low', '+.2f')}, {figure('delta_high', '+.2f')}]"
     lines = [
         Text.assemble(
             (number, "dim"),
-            (figure("prob_delta", "+.2f"), _style(event)),
+            (figure(f"{scale}_delta", "+.2f"), _style(event)),
             "" if event["delta_low"] is None else interval,
-            f"  {figure('prob_before', '.2f')} → {figure('prob_after', '.2f')}",
+            f"  {figure(f'{scale}_before', '.2f')} → {figure(f'{scale}_after', '.2f')}{of}",
             f"  {_NOUNS[event['event_type']]} «{shorten(printable(event['label']), 60)}»",
             (remarks_on(event), "dim"),
         )
@@ -119,7 +145,7 @@ def _effect(finding: Finding, number: str) -> list[Text]:
     if event["rests_on_forcing"]:
         lines.append(Text("    set aside: it may only show that answers were cut off and forced"))
     if event["is_contradicted"]:
-        way = "raise the chance" if event["is_positive"] else "lower the chance"
+        way = "raise the chance" if event["shade"] > 0 else "lower the chance"
         lines.append(Text(f"    confirmed to {way}, which this estimate contradicts"))
     for chain in finding.chains[:1]:
         if chain["latent_label"] is not None:
@@ -134,8 +160,12 @@ def _readout(row: Row, label: str) -> str:
 
 
 def _marked(event: Row, label: str) -> Text:
-    opening, closing = "«»" if event["event_type"] == "pivotal_token" else "⟦⟧"
+    opening, closing = _brackets(event)
     return Text.assemble((f"{opening}{printable(label)}{closing}", _style(event)))
+
+
+def _brackets(event: Row) -> tuple[str, ...]:
+    return tuple(_BRACKETS.get(event["event_type"], _STRETCH))
 
 
 def _style(event: Row) -> str:
@@ -152,6 +182,20 @@ def _curves(curve: Exhibit, width: int) -> list[Text]:
         ends, known = [row["position"] for row in forced], [None, *(row["prob"] for row in forced)]
         probs = [known[bisect_right(ends, row["position"])] for row in fitted]
         lines.append(_sparkline("if stopped".ljust(len(title)), probs, width))
+    return lines
+
+
+def _answer_curves(answers: Exhibit, width: int) -> list[Text]:
+    curves: dict[str | None, dict[int, float]] = {}
+    for row in sorted(answers.rows, key=lambda row: (not row["is_own"], row["answer"] is None)):
+        if not row["event_type"]:
+            curves.setdefault(row["answer"], {})[row["position"]] = row["prob"]
+    titles = [f"P({shorten(printable(name), 16)})" if name else "others" for name in curves]
+    lines = []
+    for title, curve in zip(titles, curves.values(), strict=True):
+        places, probs = list(curve), list(curve.values())
+        points = [probs[bisect_right(places, at) - 1] for at in range(places[0], places[-1] + 1)]
+        lines.append(_sparkline(title.ljust(max(map(len, titles))), points, width))
     return lines
 
 

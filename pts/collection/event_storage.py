@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, Self, get_args, overload
 
 from pts.errors import PtsError, brief
 from pts.exports.files import write_records, write_rejects
@@ -13,7 +13,7 @@ from pts.ingest.appending import append_events
 from pts.ingest.event_files import read_arrivals
 from pts.ingest.legacy import from_any_record
 from pts.schema.arrivals import absorb, conflict
-from pts.schema.events import EVENT_KINDS, FIELD_NAMES, CausalReasoningEvent
+from pts.schema.events import EVENT_KINDS, FIELD_NAMES, CausalReasoningEvent, Granularity
 from pts.schema.records import Reject
 from pts.schema.rows import to_row
 from pts.schema.scales import NO_MIN_SCORE, MixedScalesError
@@ -25,10 +25,10 @@ from pts.store.warehouse import PathLike, Warehouse
 _LOG = logging.getLogger("pts")
 _CHOICES = {
     "event_type": tuple(EVENT_KINDS),
-    "granularity": ("token", "sentence", "latent", "loop"),
+    "granularity": get_args(Granularity),
 }
 _ATTRIBUTES = frozenset({"position_frame", "is_contradicted", "is_set_aside", "effect_size"}).union(
-    {"readout_score", "readout_cosine"}, *FIELD_NAMES.values()
+    {"fork_size", "readout_score", "readout_cosine"}, *FIELD_NAMES.values()
 )
 
 
@@ -105,7 +105,7 @@ class EventStorage:
         return self._selection.queries()
 
     def most_important(self, n: int = 10) -> list[CausalReasoningEvent]:
-        """Return the tokens and sentences with the largest |prob_delta|, none contradicted."""
+        """Return the findings with the largest |prob_delta|, none contradicted."""
         return self._selection.most_important(n)
 
     def most_surfaced(self, n: int = 10) -> list[CausalReasoningEvent]:
@@ -129,6 +129,7 @@ class EventStorage:
         run_id: str | None = None,
         model_id: str | None = None,
         readout_method: str | None = None,
+        min_answer_delta: float | None = None,
         min_score: None = None,
     ) -> Self:
         """Return the events that meet every condition given.
@@ -159,6 +160,7 @@ class EventStorage:
                 equal={name: value for name, value in equal.items() if value is not None},
                 layer_range=layer_range,
                 min_prob_delta=min_prob_delta,
+                min_answer_delta=min_answer_delta,
                 predicate=predicate if criteria or custom_filter else None,
             )
         )

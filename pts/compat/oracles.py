@@ -70,7 +70,7 @@ class MathOracle(_AnswerKey):
         verdict = MathGrader(self.tolerance).grade(question, response)
         if self.exact_match:
             return any(verdict.answer in gold_values(answer) for answer in question.answers)
-        return verdict.success
+        return bool(verdict.success)
 
 
 class QAOracle(_AnswerKey):
@@ -87,7 +87,7 @@ class QAOracle(_AnswerKey):
 
     def _is_right(self, question: Question, response: str) -> bool:
         if not self.fuzzy_match:
-            return ExactGrader().grade(question, response).success
+            return bool(ExactGrader().grade(question, response).success)
         verdict = ShortAnswerGrader().grade(question, response)
         given = set(words(verdict.answer or ""))
         golds = [set(words(answer)) for answer in question.answers]
@@ -117,7 +117,7 @@ class OptiBenchOracle(_AnswerKey):
         return query in self._graders
 
     def _is_right(self, question: Question, response: str) -> bool:
-        return self._graders[question.query].grade(question, response).success
+        return bool(self._graders[question.query].grade(question, response).success)
 
 
 class CodeOracle(Oracle):

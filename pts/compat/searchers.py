@@ -13,7 +13,7 @@ from pts.ingest.questions import Question
 from pts.runners.grading.types import UnsuitableQuestionError
 from pts.runners.job_settings import EnrichSettings
 from pts.runners.settings import DEFAULT_MODEL, RunSettings
-from pts.schema.events import EMITTED, CausalReasoningEvent
+from pts.schema.events import EMITTED, EVENT_FORK, EVENT_SPAN, CausalReasoningEvent
 from pts.store.warehouse import Warehouse
 
 if TYPE_CHECKING:
@@ -151,6 +151,8 @@ class BasePTSSearcher:
         except UnsuitableQuestionError as error:
             _LOG.warning("skipped %s: %s", brief(query), error)
             return iter(())
+        # Programs for these classes expect only codelion/pts's kinds. A warehouse keeps the rest.
+        events = [event for event in events if event.event_type not in (EVENT_SPAN, EVENT_FORK)]
         if warehouse is None:
             self.event_storage.add_events(events)
         return iter(events)

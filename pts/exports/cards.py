@@ -30,8 +30,10 @@ _KINDS = {
     ),
     ("event_type",): (
         "Causal reasoning events",
-        f"Each row is a pivotal token, a thought anchor or a latent metatoken. {_EFFECT} A latent "
-        "event's `score` is a lens readout and not an effect: never rank the kinds together.",
+        f"Each row is a pivotal token, a thought anchor, a decisive span, an answer fork or a "
+        f"latent metatoken. {_EFFECT} A fork's `answer_delta` is the change in one answer's "
+        "chance. A latent event's `score` is a lens readout and not an effect: never rank the "
+        "kinds together.",
     ),
     ("pivot_token",): ("Pivotal tokens", f"Each row is one token in its context. {_EFFECT}"),
     ("sentence", "sentence_id"): ("Thought anchors", f"Each row is one sentence. {_EFFECT}"),

@@ -13,7 +13,7 @@ from pts.exports.steering import steering_records
 from pts.runners.job_settings import PairSettings
 from pts.runners.settings import ModelChoice
 from pts.schema.events import (
-    EMITTED,
+    EVENT_FORK,
     EVENT_KINDS,
     EVENT_LATENT,
     EVENT_SENTENCE,
@@ -32,8 +32,8 @@ _FORMATS = {
     "pivotal_tokens": ((EVENT_TOKEN,), shapes.TOKEN_COLUMNS),
     "thought_anchors": ((EVENT_SENTENCE,), shapes.ANCHOR_COLUMNS),
     "dpo": ((EVENT_TOKEN,), shapes.DPO_COLUMNS),
-    "steering": (EMITTED, shapes.STEERING_COLUMNS),
-    "reasoning_patterns": (EMITTED, shapes.STEERING_COLUMNS),
+    "steering": ((EVENT_TOKEN, EVENT_SENTENCE), shapes.STEERING_COLUMNS),
+    "reasoning_patterns": ((EVENT_TOKEN, EVENT_SENTENCE), shapes.STEERING_COLUMNS),
 }
 _LEGACY_SHAPES = {
     "pivotal_tokens": shapes.to_legacy_pivotal_token,
@@ -123,7 +123,8 @@ def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
         if len(scales) > 1:
             raise MixedScalesError
         if event.event_type not in kinds:
-            job.left_out[f"it is a {event.event_type}, which this format does not hold"] += 1
+            kind = f"{'an' if event.event_type == EVENT_FORK else 'a'} {event.event_type}"
+            job.left_out[f"it is {kind}, which this format does not hold"] += 1
         elif event.is_contradicted:
             job.left_out["its estimate contradicts its confirmed direction"] += 1
         elif event.is_set_aside:

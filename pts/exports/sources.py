@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pts.errors import PtsError, brief
 from pts.runners.run_graders import GraderId, graders_of, refuse_mixed_graders
-from pts.schema.events import EMITTED, CausalReasoningEvent
+from pts.schema.events import MEASURED, CausalReasoningEvent
 from pts.store.runs import ADDS_TO_SOURCE, list_runs
 from pts.store.warehouse import Warehouse
 
@@ -52,7 +52,7 @@ class Sources:
         holders = set()
         for event in events:
             holders.add(event.run_id)
-            sources[self.of(event), event.event_type in EMITTED] = None
+            sources[self.of(event), event.event_type in MEASURED] = None
             yield event
         if unless_one_run and len(holders) == 1:
             return

@@ -14,6 +14,7 @@ from pts.reports.exhibits import Exhibit
 from pts.reports.queries import Row, list_literal, results_of, rows_of, template
 from pts.reports.studies import StudyPage, study_page
 from pts.runners.studies.fits import KINDS as FIT_KINDS
+from pts.schema.events import EVENT_LATENT, MEASURED
 from pts.store.catalog import Connection, open_views
 from pts.store.runs import ADDS_TO_SOURCE, find_run, list_runs
 from pts.store.warehouse import Warehouse
@@ -74,8 +75,17 @@ class TracePage:
             f"Run {trace['run_id'][:12]} is {trace['run_status']}. This {subject}{own_id} {outcome}"
             + (", and was cut off" if trace["finish_reason"] == "length" else "")
             + (" and made to answer" if trace["is_forced"] else "")
-            + (". Its search is unresolved, so it may hold more" if trace["is_unresolved"] else "")
+            + (f". {trace['verdict']}" if trace["verdict"] else "")
         )
+
+
+def _verdict(trace: Row) -> str | None:
+    if trace["is_unresolved"]:
+        return "Its search is unresolved, so it may hold more"
+    return {
+        "still": f"It is still: nowhere does the chance move by {trace['band']}",
+        "unresolved": "It is unresolved: the chance may move, but no place is shown to move it",
+    }.get(trace["conclusion"])
 
 
 @contextmanager
@@ -175,7 +185,7 @@ class Contents:
 
     def loose_events(self, most: int) -> Subset[Finding]:
         """Return the strongest events of each scale that have no trace, as imported ones."""
-        tables = ("pivotal_token", "thought_anchor", "latent_metatoken", "memberships", "audits")
+        tables = (*MEASURED, EVENT_LATENT, "memberships", "audits")
         within = {"run_id": set(self.statuses) if self._having(*tables) else set()}
         events = rows_of(self._connection, template("loose_events"), within, most=int(most))
         within = {
@@ -216,15 +226,16 @@ class Contents:
         findings: dict[tuple[str, str], list[Finding]] = defaultdict(list)
         for found in self._findings(rows_of(connection, template("trace_findings"), within), {}):
             findings[found.event.pop("run_id"), found.event.pop("trace_id")].append(found)
-        drawn = map(self._named, kinds.CURVE.exhibits(connection, within))
-        curves = _by("trace_id", (curve for curve in drawn if curve.rows[0]["prob"] is not None))
+        drawn = list(map(self._named, kinds.CURVE.exhibits(connection, within)))
+        drawn = [curve for curve in drawn if any(not row["event_type"] for row in curve.rows)]
+        curves = _by("trace_id", [*drawn, *kinds.ANSWERS.exhibits(connection, within)])
         lenses = {"run_id": self._having("latent_metatoken")} | traces
         grids = _by("trace_id", kinds.METATOKENS.exhibits(connection, lenses))
         pages = []
         for row in listed:
             run_id, trace_id = row["run_id"], row["trace_id"]
             trace = texts[trace_id] | row | {"run_status": self.statuses[run_id]}
-            trace["outcome"] = self.outcomes.get(run_id)
+            trace["outcome"], trace["verdict"] = self.outcomes.get(run_id), _verdict(trace)
             text, offsets = trace.pop("text"), trace.pop("token_offsets")
             own = [curve for curve in curves[trace_id] if curve.key["run_id"] == run_id]
             pages.append(

@@ -8,6 +8,7 @@ from pts import sql
 from pts.reports import loop_charts, trace_charts
 from pts.reports.queries import Result, Row, Within, results_of, template
 from pts.reports.specs import Spec
+from pts.schema.events import EMITTED
 from pts.store.catalog import Connection
 from pts.text import count_of
 
@@ -17,6 +18,8 @@ CHARTS: dict[str, Spec] = {
     "readout_cosine": trace_charts.grid("readout_cosine"),
     "pivots": trace_charts.effects("pivotal_token"),
     "anchors": trace_charts.effects("thought_anchor"),
+    "spans": trace_charts.effects("decisive_span"),
+    "answers": trace_charts.answers(),
     "categories": trace_charts.categories(),
     "heatmap": loop_charts.heatmap(),
     "repair": loop_charts.repair(),
@@ -113,8 +116,8 @@ def _about_effects(rows: list[Row]) -> str:
 
 def _about_curve(rows: list[Row]) -> str:
     return _sentences(
-        "Fitted to all rollouts, with a 95% band. The fit prefers steps. Each Δ is from rollouts "
-        "of its own, so it need not equal the step.",
+        "Fitted to all rollouts, with a 95% band. Each Δ is from rollouts of its own, so it "
+        "need not equal the curve's move.",
         any(row["event_type"] == "forced_answer" for row in rows)
         and "The dots are what the model answers if it is stopped after each sentence.",
     )
@@ -156,7 +159,6 @@ def _about_survival(rows: list[Row]) -> str:
 
 _OF_A_MODEL = ("run_id", "model_id")
 _OF_A_CONDITION = (*_OF_A_MODEL, "condition")
-_EMITTED = ("pivotal_token", "thought_anchor")
 
 
 def _effects(name: str, view: str, table: str) -> Kind:
@@ -172,12 +174,20 @@ def _looped(name: str, title: str, caption: Any, chart: str, **values: str) -> K
 OF_A_RUN = (
     _effects("pivots", "pivotal_tokens", "pivotal_token"),
     _effects("anchors", "thought_anchors", "thought_anchor"),
+    _effects("spans", "decisive_spans", "decisive_span"),
+    Kind(
+        "forks",
+        "The strongest answer forks",
+        "The 20 largest, which picking makes run high, with their 95% intervals.",
+        template("forks"),
+        ("answer_fork",),
+    ),
     Kind(
         "categories",
-        "Tokens and sentences by category",
+        "Findings by category",
         "Categories come from keywords. The 20 commonest of each kind are shown.",
         template("categories"),
-        _EMITTED,
+        EMITTED,
         _OF_A_MODEL,
         "categories",
     ),
@@ -189,11 +199,12 @@ OF_A_RUN = (
         template("sentence_shifts"),
         ("sentences",),
     ),
-    _view("emitted_summary", "Tokens and sentences", *_EMITTED),
+    _view("emitted_summary", "Findings", *EMITTED),
     Kind(
         "search_ends",
         "How the searches ended",
-        "An unresolved trace used up its rollouts, and may hold more than was found.",
+        "A trace is explained by a finding or a fork, shown to be still, or unresolved. With the "
+        "status unresolved, it used up its rollouts, and may hold more steps than were found.",
         template("search_ends"),
         ("searches",),
     ),
@@ -255,6 +266,15 @@ CURVE = Kind(
     template("curve"),
     by=("run_id", "trace_id"),
     chart="curve",
+)
+ANSWERS = Kind(
+    "answers",
+    "Chance of each final answer along the trace",
+    "Fitted to all rollouts, with 95% bands. Each Δ is from rollouts of its own. Only a run with "
+    "--outcome answer looks for forks.",
+    template("answers"),
+    by=("run_id", "trace_id"),
+    chart="answers",
 )
 METATOKENS = Kind(
     "metatokens",

@@ -26,6 +26,7 @@ _EFFECT = (
     "prob_before",
     "prob_after",
     "prob_delta",
+    *("answer", "answer_before", "answer_after", "answer_delta"),
     "delta_low",
 )
 _OF_AN_EVENT = (*_EFFECT, "delta_high", "n_before", "n_after", "readout_score", "readout_cosine")
@@ -129,7 +130,9 @@ def _events(findings: Iterable[Finding]) -> str:
 def _with_direction(event: Row, outcome: str | None = None) -> Row:
     if not event["shade"]:
         return event
-    way = (("lowers", "raises") if outcome else ("hurts", "helps"))[event["shade"] > 0]
+    way = (("lowers", "raises") if outcome or event["answer"] else ("hurts", "helps"))[
+        event["shade"] > 0
+    ]
     way += ", contradicted" * event["is_contradicted"]
     return event | {"direction": way + ", rests on forcing" * bool(event["rests_on_forcing"])}
 

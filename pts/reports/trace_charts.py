@@ -1,6 +1,6 @@
 """Charts of tokens, sentences and latent events."""
 
-from pts.reports.colours import BLUE, GREEN, GREY, ORANGE, PURPLE
+from pts.reports.colours import ANSWERS, BLUE, GREEN, GREY, ORANGE, PURPLE
 from pts.reports.specs import (
     SHARE,
     WHOLE,
@@ -19,7 +19,7 @@ _INK = "#1f2937"
 
 
 def curve() -> Spec:
-    """Pivots are triangles over the curve, and anchors are bars under them."""
+    """Pivots are triangles over the curve, anchors are bars under them, and spans are shaded."""
     fitted = "!datum.event_type"
     pivots, anchors = (f"datum.event_type == '{k}'" for k in ("pivotal_token", "thought_anchor"))
     finding = tooltip("label", "position", "prob_delta")
@@ -42,6 +42,7 @@ def curve() -> Spec:
         "encoding": {"x": number("position", "token, counted from the prompt's start", **WHOLE)},
         "resolve": {"scale": {"color": "independent"}},
         "layer": [
+            *_stretches("decisive_span", "prob_delta", "span Δ", "''"),
             layer(
                 {"type": "area", "interpolate": "step-after", "color": GREY, "opacity": 0.22},
                 fitted,
@@ -98,6 +99,68 @@ def curve() -> Spec:
             ),
         ],
     }
+
+
+def answers() -> Spec:
+    """A line for each answer, with forks shaded behind them."""
+    fitted, y = "!datum.event_type", number("prob", "P(answer)", **SHARE)
+    name = "isValid(datum.answer) ? truncate(datum.answer, 24) : '(others, or none)'"
+    colour = {"field": "name", "type": "nominal", "title": None, "scale": {"range": ANSWERS}}
+    colour |= {"sort": {"field": "place", "op": "min"}}
+    return {
+        "height": 160,
+        "params": [{"name": "selected", "value": ""}],
+        "usermeta": {"margin": 62},
+        "transform": calculate(
+            name=f"({name}) + (datum.is_own ? ' (its own)' : '')",
+            place="datum.is_own ? 0 : isValid(datum.answer) ? 1 : 2",
+        ),
+        "encoding": {"x": number("position", "token, counted from the prompt's start", **WHOLE)},
+        "resolve": {"scale": {"color": "independent"}},
+        "layer": [
+            *_stretches("answer_fork", "answer_delta", "fork Δ", "datum.name + ' '"),
+            {
+                "transform": [{"filter": fitted}],
+                "encoding": {"color": colour},
+                "layer": [
+                    layer(
+                        {"type": "area", "interpolate": "step-after", "opacity": 0.13},
+                        y=y | {"field": "prob_low", "stack": None},
+                        y2={"field": "prob_high"},
+                    ),
+                    layer(
+                        {"type": "line", "interpolate": "step-after"},
+                        y=y,
+                        tooltip=tooltip("answer", "position", "prob", "prob_low", "prob_high"),
+                    ),
+                ],
+            },
+        ],
+    }
+
+
+def _stretches(kind: str, delta: str, title: str, name: str) -> list[Spec]:
+    """The curve has moved by a stretch's last token, so its shade begins one token early."""
+    own = [
+        {"filter": f"datum.event_type == '{kind}'"},
+        *calculate(
+            first="datum.position - 1",
+            last="datum.token_end - 0.5",
+            middle="(datum.first + datum.last) / 2",
+            size=f"{name} + format(datum.{delta}, '+.2f')",
+        ),
+    ]
+    outline = {"stroke": _INK, "strokeWidth": {"expr": "datum.event_id == selected ? 1 : 0"}}
+    shade = layer(
+        {"type": "rect", "cursor": "pointer", "fillOpacity": 0.8} | outline,
+        x={"field": "first"},
+        x2={"field": "last"},
+        color=colour_of(kind, "shade", title),
+        tooltip=tooltip("label", "position", delta),
+    )
+    words = {"type": "text", "fontSize": 11, "y": -7 if kind == "answer_fork" else 9}
+    size = layer(words, x={"field": "middle"}, text={"field": "size"})
+    return [{"transform": own} | shade, {"transform": own} | size]
 
 
 def _descending(field: str) -> Spec:
@@ -174,7 +237,7 @@ def grid(readout: str) -> Spec:
 
 
 def effects(scale: str) -> Spec:
-    fall, rise = (ORANGE, BLUE) if scale == "pivotal_token" else (PURPLE, GREEN)
+    fall, rise = (PURPLE, GREEN) if scale == "thought_anchor" else (ORANGE, BLUE)
     colour = {
         "value": {
             "expr": f"datum.is_ruled_out ? '{GREY}' : datum.prob_delta > 0 ? '{rise}' : '{fall}'"
@@ -226,7 +289,14 @@ def categories() -> Spec:
             x=number("events", "events", axis=WHOLE["axis"], stack=None),
             y=ordinal("category", sort={"field": "events", "op": "max", "order": "descending"}),
             yOffset={"field": "event_type"},
-            color=named("event_type", {"pivotal_token": "#374151", "thought_anchor": "#b6bcc6"}),
+            color=named(
+                "event_type",
+                {
+                    "pivotal_token": "#374151",
+                    "thought_anchor": "#b6bcc6",
+                    "decisive_span": "#7b8494",
+                },
+            ),
             tooltip=tooltip("event_type", "category", "events"),
         ),
     }

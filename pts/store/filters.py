@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pts.schema.events import EMITTED, EVENT_LATENT, CausalReasoningEvent
+from pts.schema.events import EMITTED, EVENT_FORK, EVENT_LATENT, CausalReasoningEvent
 from pts.schema.rows import escape_surrogates
 from pts.schema.scales import reaches
 
@@ -15,6 +15,7 @@ class EventFilter:
     """Stored columns and the values that they must have."""
     layer_range: tuple[int, int] | None = None
     min_prob_delta: float | None = None
+    min_answer_delta: float | None = None
     min_readout_score: float | None = None
     predicate: Callable[[CausalReasoningEvent], Any] | None = None
     """Only Python can apply this."""
@@ -29,6 +30,9 @@ class EventFilter:
         least = self.min_prob_delta if event.event_type in EMITTED else None
         if least is not None and not reaches(event.effect_size, least):
             return False
+        least = self.min_answer_delta if event.event_type == EVENT_FORK else None
+        if least is not None and not reaches(event.fork_size, least):
+            return False
         judged = self.min_readout_score if event.event_type == EVENT_LATENT else None
         if judged is not None and not reaches(event.score, judged):
             return False
@@ -42,4 +46,9 @@ class EventFilter:
         if self.min_prob_delta is not None or self.min_readout_score is not None:
             own = "granularity, effect_size, coalesce(readout_score, readout_cosine)"
             found.append((f"_passes({own}, ?, ?)", [self.min_prob_delta, self.min_readout_score]))
+        if self.min_answer_delta is not None:
+            large = "select event_id from _as_forked('source') where reaches(fork_size, ?)"
+            found.append(
+                (f"granularity <> 'fork' or event_id in ({large})", [self.min_answer_delta])
+            )
         return found

@@ -36,7 +36,7 @@ _ONE_RUN = f"""
 # If a later arrival differs in one of these, the stored column may not be what Python sees.
 _QUERIED_FIELDS = [
     *("category", "is_positive", "layer", "query", "model_id", "readout_method", "prob_delta"),
-    *("score", "linked_event_ids", "trace_id"),
+    *("answer_delta", "score", "linked_event_ids", "trace_id"),
 ]
 
 
@@ -52,7 +52,7 @@ class Snapshot:
             for table in EVENT_TABLES
         }
         views = ["stored.events", "stored.memberships", "stored.traces", "stored.links"]
-        views += ["_as_confirmed", "_passes"]
+        views += ["_as_confirmed", "_as_forked", "_passes"]
         self._warehouse, self._connection = warehouse, connect_views(warehouse, views)
         self._connection.execute("set global parquet_metadata_cache = true")  # files never change
 
@@ -148,7 +148,9 @@ class Stored(Selection):
         if not self._sql_is_exact():
             return super().most_important(n)
         return self._top(
-            "visibility = 'emitted' and not is_set_aside", "coalesce(effect_size, 0)", n
+            "granularity in ('token', 'sentence', 'span') and not is_set_aside",
+            "coalesce(effect_size, 0)",
+            n,
         )
 
     def most_surfaced(self, n: int) -> list[CausalReasoningEvent]:

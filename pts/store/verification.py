@@ -25,7 +25,7 @@ _REFERENCES = (
     ("latent_metatoken where origin_run_id is null", "source_event_id", "events", "event_id"),
     *(
         (table, "trace_id", "traces", "trace_id")
-        for table in ("searches", "decisions", "curves", "sentences")
+        for table in ("searches", "decisions", "curves", "answer_curves", "sentences")
     ),
     ("events where context is null and origin_run_id is null", "trace_id", "traces", "trace_id"),
     ("assessments", _SAMPLE, "samples", _SAMPLE),

@@ -8,6 +8,7 @@ from typing import Any
 
 from pts.errors import PtsError, brief
 from pts.ingest.questions import Question, QuestionSet
+from pts.runners.grading.any_answer import AnyAnswer
 from pts.runners.grading.behaviour import behaviour_grader
 from pts.runners.grading.built_in import (
     GRADER_VERSION,
@@ -50,6 +51,10 @@ class Grading:
         """What a manifest keeps, to tell two graders of one name apart."""
         version = None if self.source_hash else GRADER_VERSION
         return {"grader_source_hash": self.source_hash or None, "grader_version": version}
+
+    def reading_answers(self) -> "Grading":
+        """Every question's answers can be followed, with or without a grader."""
+        return replace(self, graders=[AnyAnswer(grader) for grader in self.graders])
 
     def judged_by(self, revision: str) -> "Grading":
         return replace(self, source_hash=digest(self.source_hash, revision))
@@ -180,5 +185,5 @@ def _why_ungradable(dataset: QuestionSet) -> str:
     return (
         f"{dataset.dataset_id} has no answers (its columns are "
         f"{brief(dataset.source.columns, 200)}); name their column with --answer-key.\n"
-        "`pts run` can follow a --pattern or a --judge instead, and --granularity latent needs none"
+        "`pts run` needs none with --outcome answer, a --pattern or a --judge"
     )

@@ -48,7 +48,7 @@ class Checks:
             success, answer = None, None
         if grader and not isinstance(grader, FunctionGrader):  # which names no answer
             gates["has_answer"] = answer is not None
-        gates |= {gate.name: gate.grade(question, response).success for gate in self._gates}
+        gates |= {gate.name: bool(gate.grade(question, response).success) for gate in self._gates}
         return Judgement(answer, success, gates)
 
     def diagnose(self, question: Question, response: str) -> dict[str, float | None]:

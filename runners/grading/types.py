@@ -7,7 +7,8 @@ from pts.ingest.questions import Question
 
 
 class Verdict(NamedTuple):
-    success: bool
+    success: bool | None
+    """None where answers are followed, and there is no gold one."""
     answer: str | None
     """What the grader took the response's answer to be, if it found one."""
 

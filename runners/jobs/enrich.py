@@ -1,4 +1,4 @@
-"""`pts enrich`: what a lens reads before each stored token and sentence, as a new run."""
+"""`pts enrich`: what a lens reads before each stored finding or fork, as a new run."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
@@ -16,7 +16,7 @@ from pts.runners.models.text import prompt_within
 from pts.runners.observer import Logged, Observer
 from pts.runners.places import Placed, Places, UnverifiableError, of_one_model
 from pts.schema.categories import get_classifier
-from pts.schema.events import EMITTED, CausalReasoningEvent, LatentMetatokenEvent
+from pts.schema.events import MEASURED, CausalReasoningEvent, LatentMetatokenEvent
 from pts.schema.ids import digest
 from pts.schema.records import Reject, Window
 from pts.store.run_writer import RunWriter
@@ -33,11 +33,9 @@ class Enrich(Job[EnrichSettings, Numbered]):
         self, settings: EnrichSettings, warehouse: Warehouse, observer: Observer, source_run_id: str
     ) -> None:
         super().__init__(settings, warehouse, observer)
-        events = [e for e in Stored(Reader(warehouse), source_run_id) if e.event_type in EMITTED]
+        events = [e for e in Stored(Reader(warehouse), source_run_id) if e.event_type in MEASURED]
         if not events:
-            raise PtsError(
-                f"run {source_run_id[:12]} has no pivotal token or thought anchor to enrich"
-            )
+            raise PtsError(f"run {source_run_id[:12]} has no finding or fork to enrich")
         if len({event.model_id for event in events}) > 1:
             events = list(of_one_model(events, settings, observer, noun="event"))
         self._source_run_id, self._events, self._places = source_run_id, events, Places(warehouse)

@@ -74,9 +74,18 @@ class Regrade(Job[RegradeSettings, tuple[QuestionRecord, Question, Grader | None
         records.sort(key=lambda record: record.question_index)
         questions = [Question.of_row(vars(record)) for record in records]
         dataset = QuestionSet(source["dataset_id"], questions)
-        self._grading = choose_graders(
-            self._oracle, dataset, required=True, behaviour=self._behaviour
+        # A grader that is named is the outcome from now on, in the place of the answers.
+        self._followed_answers, outcome = self.searched.follows_answers, self.searched.outcome
+        if self._followed_answers and (
+            self._oracle != self.searched.oracle or self._behaviour.outcome_name
+        ):
+            outcome = "success"
+        self.searched = self.searched.model_copy(update={"outcome": outcome})
+        reads = self.searched.follows_answers
+        grading = choose_graders(
+            self._oracle, dataset, required=not reads, behaviour=self._behaviour
         )
+        self._grading = grading.reading_answers() if reads else grading
         self.units = list(zip(records, questions, self._grading.graders, strict=True))
         observer.note(
             f"Regrading {label}, graded by {source['grader']}, with {self._grading.name}."
@@ -121,7 +130,7 @@ class Regrade(Job[RegradeSettings, tuple[QuestionRecord, Question, Grader | None
             | identity
             | grading.settings
             | vars(self._behaviour)
-            | {"oracle": self._oracle, "judged_by": judged_by},
+            | {"oracle": self._oracle, "judged_by": judged_by, "outcome": self.searched.outcome},
         )
 
     def work(
@@ -183,7 +192,9 @@ class Regrade(Job[RegradeSettings, tuple[QuestionRecord, Question, Grader | None
         if not (self.searched.measures_success and stored.traces):
             return
         meanings = meanings_for(stored.traces, tokenizer, self._encoder)
-        traces, effects = rejudge(stored, rollouts, self.searched, meanings)
+        traces, effects = rejudge(
+            stored, rollouts, self.searched, meanings, followed_answers=self._followed_answers
+        )
         findings = [
             Findings(t, self.searched, tokenizer, manifest, question.item_id) for t in traces
         ]

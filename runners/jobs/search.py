@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pts.ingest.entries import Entry
-from pts.ingest.questions import Question, id_in
+from pts.ingest.questions import Question, QuestionSet, id_in
 from pts.ingest.traces.given import GivenTrace
 from pts.runners.backend import Ability, Prefix, Run, TokenIds
 from pts.runners.given_traces import Encoded, encode_response, without_a_thought
@@ -55,13 +55,13 @@ class Search(QuestionJob[RunSettings]):
         self.read()
 
     def read(self) -> None:
-        settings, checks = self.settings, Checks() if self.settings.measures_success else None
+        settings = self.settings
         if settings.traces is None:
-            self.take(read_dataset(settings), checks, needs_grader=settings.measures_success)
+            self._take(read_dataset(settings))
             self.traces_per_unit = 1 if settings.greedy_trace else settings.max_generations
             return
         given = read_trace_set(settings, self.warehouse)
-        self.take(given.dataset, checks, needs_grader=settings.measures_success)
+        self._take(given.dataset)
         self.units = [
             unit._replace(traces=traces, is_thoughtless=is_thoughtless)
             for unit, traces, is_thoughtless in zip(
@@ -71,6 +71,21 @@ class Search(QuestionJob[RunSettings]):
         self.traces_per_unit, self._rejects = max(map(len, given.traces)), given.rejects
         name = {"traces": given.dataset.dataset_id}  # which `latest` will not stay
         self._source = Description({}, {"data_hash": given.data_hash}, name)
+
+    def _take(self, dataset: QuestionSet) -> None:
+        settings, is_measuring = self.settings, self.settings.measures_success
+        is_named = settings.oracle != "auto" or settings.pattern or settings.judge
+        if is_measuring and settings.outcome is None:
+            has_golds = any(question.answers for question in dataset.questions)
+            outcome = "success" if has_golds or is_named else "answer"
+            self.settings = settings = RunSettings.checked(**vars(settings) | {"outcome": outcome})
+            if settings.follows_answers:
+                self.observer.note(
+                    "No question has a gold answer, so this follows the chance of each final "
+                    "answer (--outcome answer). If there are some, name them with --answer-key."
+                )
+        checks, reads = Checks() if is_measuring else None, settings.follows_answers
+        self.take(dataset, checks, needs_grader=is_measuring, reads_answers=reads)
 
     def needs(self) -> dict[Ability, str]:
         return {"hidden states": "the latent scale"} if "latent" in self.settings.scales else {}

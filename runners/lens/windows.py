@@ -1,4 +1,4 @@
-"""The latent events in the window before each token or sentence of one question.
+"""The latent events in the window before each finding or fork of one question.
 
 Events whose ids begin the same sequence share a forward pass. The same pass reads the control
 windows of the permutation test: those before other tokens of a pivot's category.
@@ -20,8 +20,8 @@ from pts.schema.events import (
     EVENT_LATENT,
     EVENT_TOKEN,
     CausalReasoningEvent,
-    EmittedEvent,
     LatentMetatokenEvent,
+    MeasuredEvent,
 )
 from pts.schema.ids import derive_seed, event_id
 from pts.schema.records import Trace, Window
@@ -146,9 +146,9 @@ class WindowReader:
 def before_findings(
     records: Sequence[object], traces: Sequence[Trace], probe: Probe
 ) -> list[LatentMetatokenEvent | Window]:
-    """Read before the tokens and sentences among the records of one question's search."""
+    """Read before the findings and forks among the records of one question's search."""
     by_id, sources = {trace.trace_id: trace for trace in traces}, []
-    for event in (record for record in records if isinstance(record, EmittedEvent)):
+    for event in (record for record in records if isinstance(record, MeasuredEvent)):
         trace, start = by_id[event.trace_id or ""], getattr(event, "token_start", event.position)
         sources.append(Source(event, trace.token_ids, start or 0, trace.prompt_length, True))
     first = traces[0]

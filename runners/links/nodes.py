@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pts import sql
-from pts.schema.events import CausalReasoningEvent
+from pts.schema.events import EVENT_LATENT, MEASURED, CausalReasoningEvent
 from pts.store.catalog import open_views
 from pts.store.warehouse import Warehouse
 
@@ -48,8 +48,8 @@ class Node(NamedTuple):
 
 
 def stored_nodes(warehouse: Warehouse, run_ids: Sequence[str] | None) -> list[Node]:
-    """Return the tokens, sentences and latent events of these runs, or of all, as stored."""
-    tables = ("pivotal_token", "thought_anchor", "latent_metatoken", "memberships", "traces")
+    """Return the findings, forks and latent events of these runs, or of all, as stored."""
+    tables = (*MEASURED, EVENT_LATENT, "memberships", "traces")
     with open_views(warehouse, [f"stored.{t}" for t in tables]) as connection:
         rows = connection.execute(sql.query("link_nodes"), [run_ids]).fetchall()
         query = "select trace_id, text from stored.traces where trace_id in (from unnest(?))"

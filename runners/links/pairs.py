@@ -23,7 +23,7 @@ class Pair(NamedTuple):
 
 
 def ordered_pairs(nodes: Sequence[Node], window: int) -> Iterator[Pair]:
-    emitted = [node for node in nodes if node.granularity in ("token", "sentence")]
+    emitted = [node for node in nodes if node.granularity not in ("latent", "loop")]
     latents = [node for node in nodes if node.granularity == "latent"]
     enriched: set[Any] = set()
     has_probes = any(not latent.is_offset for latent in latents)

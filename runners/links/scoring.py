@@ -18,6 +18,8 @@ WEIGHTS = {
 _TYPES = {
     ("latent", "token"): "latent_precedes_token",
     ("latent", "sentence"): "latent_precedes_sentence",
+    ("latent", "span"): "latent_precedes_span",
+    ("latent", "fork"): "latent_precedes_fork",
     ("token", "sentence"): "token_expands_into_sentence",
 }
 _WORD = re.compile(r"[^\W_]{3,}")

@@ -1,72 +1,42 @@
 """The adaptive search: all of a question's traces and scales, in rounds that share a batch.
 
 Each round refits a trace's curve to every rollout of the question that starts on it. A step that
-probably moves V becomes a candidate, and is tested on the rollouts drawn from then on. Other
-rollouts go where they tell most about the steps still in doubt. A trace is resolved when the
-expected number of clear moves that it has not settled is small.
+probably moves V becomes a candidate, and so does a stretch that moves it where no step does. Each
+is tested on the rollouts drawn from then on. Other rollouts go where, for their tokens, they tell
+most about what is still in doubt. A search ends when few clear moves are expected to be left.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
 from pts.runners.backend import Prefix, TokenIds
 from pts.runners.rollouts import Draw, Rollouts
 from pts.runners.scheduling import Steps
+from pts.runners.search.beliefs import (
+    CONFIRM_A_SPAN_AT,
+    CONFIRM_AT,
+    MISSED_PER_TRACE,
+    Contrast,
+    Fit,
+    expected,
+)
 from pts.runners.search.confirmation import Confirmation, next_share
-from pts.runners.search.curve import Array, Belief
-from pts.runners.search.outcomes import Candidate, Outcome
-from pts.runners.search.tree import Branch, Step, branches, pooled_prefix
+from pts.runners.search.lengths import Lengths
+from pts.runners.search.outcomes import Candidate, Outcome, without_overlaps
+from pts.runners.search.prior import Array
+from pts.runners.search.tree import Move, Step, branches, pooled_prefix
 from pts.schema.records import Ruling, Trace
 
-MISSED_PER_TRACE = 0.06
-CONFIRM_AT = 0.95
-"""The curve, too, must give a confirmed step this chance of reaching the threshold."""
-SIGNS = (1, -1)
-
-_NAME_AT = 0.5
 _ROUND = 32  # rollouts that a trace spends on its doubts in a round
 _PAIRS = 12  # and about how many pairs on each candidate
 _FOCUS = 2
 _DOUBT_BESIDE_A_CANDIDATE = 3 * MISSED_PER_TRACE  # its own test will settle much of the rest
-
-
-class Fit(Protocol):
-    @property
-    def belief(self) -> Belief: ...
-
-    def gains(self, doubts: Array) -> Array:
-        """Return the worth of a rollout from before each step, and from the trace's end."""
-        ...
-
-    def shrink(self) -> None:
-        """Give up all but the belief, since many searches wait for their rollouts at once."""
-        ...
-
-
-class Contrast(Protocol):
-    """What each step of a trace is compared with, and what is believed of the difference."""
-
-    steps: Sequence[Step]
-
-    def add(self, branches: Sequence[Branch]) -> None: ...
-
-    def fit(self) -> Fit: ...
-
-    def sides(self, index: int, branches: Sequence[Branch]) -> tuple[list[bool], list[bool]]:
-        """Return the outcomes of the rollouts with step `index`, and of those without it."""
-        ...
-
-    def other_share(self, index: int) -> float:
-        """Return the share of the rollouts from before a step that are on the side without it."""
-        ...
-
-    def scale(self, index: int) -> float:
-        """Return what turns the difference between the sides into the step's effect."""
-        ...
+_DOUBT_OF_A_STRETCH = 0.06
+_DOUBT_OF_A_FURTHER_STRETCH = 0.6  # once a trace is explained, only a likely one is sought
+_OVERHEAD = 0.1  # what any rollout costs, as a share of the longest
 
 
 @dataclass(eq=False)
@@ -84,9 +54,19 @@ class TraceSearch:
     scale: str
     contrast: Contrast
     budget: Budget
-    tests: dict[tuple[int, int], Confirmation] = field(default_factory=dict)
-    """By step index and sign. Traces that agree through a step hold the same test of it."""
+    tests: dict[Move, Confirmation] = field(default_factory=dict)
+    """Traces that agree through a move's end hold the same test of it."""
+    lengths: Lengths = field(default_factory=Lengths)
     spent: int = 0
+
+    @property
+    def found(self) -> list[Move]:
+        return [move for move, test in self.tests.items() if test.is_confirmed]
+
+    @property
+    def is_hurried(self) -> bool:
+        """Whether half of its budget has gone, with nothing to show."""
+        return self.budget.left < self.spent and not self.found
 
 
 def search_all(
@@ -106,29 +86,35 @@ class _Rounds:
     ) -> None:
         self._searches, self._threshold, self._estimate_cost = searches, threshold, estimate_cost
         self._fits: dict[TraceSearch, Fit] = {}
-        self._holders: dict[Confirmation, list[tuple[TraceSearch, int]]] = {}
+        self._holders: dict[Confirmation, tuple[Move, list[TraceSearch]]] = {}
 
     def observe(self, rollouts: Sequence[Draw]) -> None:
         placed = {search: list(branches(search.trace, rollouts)) for search in self._searches}
         for search, own in placed.items():
-            if own or search not in self._fits:
-                search.contrast.add(own)
-                self._fits[search] = search.contrast.fit()
-        for test, holders in self._holders.items():
+            search.contrast.add(own)
+            search.lengths.add(own)
+            if own:
+                self._fits.pop(search, None)
+        for test, (move, (search, *_)) in self._holders.items():
             if test.is_open:
-                search, index = holders[0]
-                test.add(*search.contrast.sides(index, placed[search]))
+                test.add(*search.contrast.sides(move, placed[search]))
         # One discovery lowers the bar for the trace's others.
         while any(self._confirm(test) for test in self._holders if test.is_open):
             pass
 
+    def _fit(self, search: TraceSearch) -> Fit:
+        if search not in self._fits:
+            self._fits[search] = search.contrast.fit(search.tests)
+        return self._fits[search]
+
     def _confirm(self, test: Confirmation) -> bool:
-        holders = self._holders[test]
-        found = min(sum(t.is_confirmed for t in search.tests.values()) for search, _ in holders)
-        for search, index in holders if test.passes(found) else ():
-            is_likely = (
-                self._fits[search].belief.reaches[index, SIGNS.index(test.sign)] >= CONFIRM_AT
-            )
+        move, holders = self._holders[test]
+        # A span may yet give way to a step within it, so only steps count as discoveries.
+        found = min(sum(not s.tests[other].is_span for other in s.found) for s in holders)
+        for search in holders if test.passes(found) else ():
+            is_wanted = not test.is_span or move in self._agenda(search)[1]
+            least = CONFIRM_A_SPAN_AT if test.is_span else CONFIRM_AT
+            is_likely = is_wanted and self._fit(search).chance(move) >= least
             if is_likely and search.budget.left >= self._estimate_cost:
                 search.budget.left -= self._estimate_cost
                 test.is_confirmed = True
@@ -147,23 +133,19 @@ class _Rounds:
                     search.spent += extra
                     search.budget.left -= extra
                     requests[prefix.generated_ids] = (first, asked + extra)
-        for fit in self._fits.values():
-            fit.shrink()
         return list(requests.values())
 
     def outcome(self, search: TraceSearch) -> Outcome:
-        doubts, pursued = self._unsettled(search)
-        is_resolved = doubts.sum() <= MISSED_PER_TRACE and not pursued.any()
+        belief, (_, pursued, _) = self._fit(search).belief, self._agenda(search)
+        doubts, steps = belief.unsettled(search.tests)
         candidates = []
-        for (index, sign), test in sorted(search.tests.items()):
-            step, place = search.contrast.steps[index], (index, SIGNS.index(sign))
-            is_live = pursued[place] or doubts[place] > MISSED_PER_TRACE
-            verdict: Ruling = "undecided" if is_live else "rejected"
+        for move, test in sorted(search.tests.items()):
+            is_doubtful = not test.is_span and doubts[belief.place(move)] > MISSED_PER_TRACE
+            verdict: Ruling = "undecided" if move in pursued or is_doubtful else "rejected"
             candidates.append(
                 Candidate(
-                    start=step.start,
-                    end=step.end,
-                    sign=sign,
+                    **move._asdict(),
+                    is_span=test.is_span,
                     verdict="confirmed" if test.is_confirmed else verdict,
                     pairs=test.pairs,
                     successes_with=test.successes_with,
@@ -171,64 +153,73 @@ class _Rounds:
                     e_value=test.e_value,
                 )
             )
+        is_resolved = expected(doubts) <= MISSED_PER_TRACE and not steps
         return Outcome(
             trace=search.trace,
             scale=search.scale,
             status="resolved" if is_resolved else "unresolved",
-            candidates=candidates,
+            candidates=without_overlaps(candidates),
             rollouts=search.spent,
-            expected_missed=float(doubts.sum()),
+            expected_missed=expected(doubts),
         )
 
-    def _unsettled(self, search: TraceSearch) -> tuple[Array, np.ndarray]:
-        """Return [steps, 2]: the chance of a clear move not yet settled, and which to test now."""
-        belief = self._fits[search].belief
-        is_open = np.ones(belief.reaches.shape, bool)
-        for (index, sign), test in search.tests.items():
-            is_open[index, SIGNS.index(sign)] = test.is_open
-        may_be_clear = (belief.reaches >= _NAME_AT) & (belief.is_clear > MISSED_PER_TRACE / 2)
-        return belief.is_clear * is_open, is_open & (may_be_clear | (belief.reaches >= CONFIRM_AT))
+    def _agenda(self, search: TraceSearch) -> tuple[Array, list[Move], bool]:
+        """Return the doubts of untested steps, the moves to test, and whether to seek a stretch."""
+        fit = self._fit(search)
+        doubts, steps = fit.belief.unsettled(search.tests)
+        outlook = fit.outlook(search.tests, steps, doubts, is_hurried=search.is_hurried)
+        doubts[:, fit.belief.within(steps)] = 0
+        pursued = [*steps, *outlook.pursued]
+        is_wanted = outlook.doubt > (
+            _DOUBT_OF_A_FURTHER_STRETCH if pursued or search.found else _DOUBT_OF_A_STRETCH
+        )
+        if is_wanted and outlook.proposed:
+            return doubts, [*pursued, outlook.proposed], False
+        return doubts, pursued, is_wanted and not pursued
 
     def _wishes(self, search: TraceSearch) -> dict[int, int]:
         """Return how many rollouts the search wants from each length of prefix."""
-        contrast, (doubts, pursued) = search.contrast, self._unsettled(search)
-        wishes: dict[int, int] = {}
-        for index, side in np.argwhere(pursued).tolist():
-            if (index, SIGNS[side]) not in search.tests:
-                self._name(search, index, SIGNS[side])
-            # Rollouts from before the step fall on both sides; top up the side with it.
-            step, share = contrast.steps[index], contrast.other_share(index)
-            before = math.ceil(_PAIRS * max(contrast.scale(index), 0.5) / share)
+        contrast, fit, wishes = search.contrast, self._fit(search), dict[int, int]()
+        doubts, pursued, seeks_a_stretch = self._agenda(search)
+        for move in pursued:
+            step, share = contrast.step_of(move), contrast.other_share(move)
+            assert step
+            if move not in search.tests:
+                self._name(search, move, step)
+            # Rollouts from before it fall on both sides; top up the side with it.
+            before = math.ceil(_PAIRS * max(contrast.scale(move), 0.5) / share)
             after = math.ceil(before * (share - step.prob))
-            for length, count in ((step.start, before), (step.end, after)):
+            for length, count in ((move.start, before), (move.end, after)):
                 wishes[length] = max(wishes.get(length, 0), count)
-        doubts[pursued] = 0
-        if doubts.sum() > (_DOUBT_BESIDE_A_CANDIDATE if wishes else MISSED_PER_TRACE):
-            lengths = [*(step.start for step in contrast.steps), len(search.trace.generated_ids)]
-            counts = _spread(self._fits[search].gains(doubts), _ROUND)
+        tolerated = _DOUBT_BESIDE_A_CANDIDATE if wishes else MISSED_PER_TRACE
+        if seeks_a_stretch or expected(doubts) > tolerated:
+            lengths = [*(step.start for step in fit.belief.steps), len(search.trace.generated_ids)]
+            gains = fit.gains(doubts, search.found if seeks_a_stretch else None)
+            tokens = search.lengths.at(lengths, lengths[-1])
+            counts = _spread(gains / (tokens + _OVERHEAD * tokens.max() + 1), _ROUND)
             for place in counts.nonzero()[0]:
                 wishes[lengths[place]] = wishes.get(lengths[place], 0) + int(counts[place])
         return wishes
 
-    def _name(self, search: TraceSearch, index: int, sign: int) -> None:
-        step = search.contrast.steps[index]
-        path = search.trace.generated_ids[: step.end]
+    def _name(self, search: TraceSearch, move: Move, step: Step) -> None:
+        path, kind = search.trace.generated_ids[: move.end], (step.is_target, step.width)
         holders = [
-            (other, n)
+            other
             for other in self._searches
-            if other.scale == search.scale and other.trace.generated_ids[: step.end] == path
-            for n, own in enumerate(other.contrast.steps)
-            if (own.start, own.end, own.is_target) == (step.start, step.end, True)
+            if other.scale == search.scale and other.trace.generated_ids[: move.end] == path
+            if (own := other.contrast.step_of(move)) and (own.is_target, own.width) == kind
         ]
         test = Confirmation(
-            sign=sign,
-            scale=search.contrast.scale(index),
+            sign=move.sign,
+            scale=search.contrast.scale(move),
             threshold=self._threshold,
-            share=next_share(max(len(holder.tests) for holder, _ in holders)),
+            share=next_share(max(len(holder.tests) for holder in holders)),
+            is_span=step.width > 1,
         )
-        self._holders[test] = holders
-        for holder, n in holders:
-            holder.tests[n, sign] = test
+        self._holders[test] = move, holders
+        for holder in holders:
+            holder.tests[move] = test
+            self._fits.pop(holder, None)
 
 
 def _spread(gains: Array, count: int) -> np.ndarray:

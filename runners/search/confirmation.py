@@ -30,6 +30,8 @@ class Confirmation:
     threshold: float
     share: float
     """Its part of the error rate of each trace that holds it."""
+    is_span: bool = False
+    """Whether it is of more than one step."""
     pairs: int = 0
     successes_with: int = 0
     successes_without: int = 0

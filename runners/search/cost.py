@@ -6,17 +6,17 @@ chains and SmolLM2's answers.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 from operator import eq
 from typing import TypeVar
 
-import numpy as np
-
 from pts.runners.rollouts import Draw, Rollouts
 from pts.runners.scheduling import Ask, Steps
-from pts.runners.search.curve import Array, curve_model
+from pts.runners.search.curve_model import CurveModel
 from pts.runners.search.estimates import can_move
+from pts.runners.search.lengths import Lengths
 from pts.runners.search.sentences import sentence_spans
 from pts.runners.search.tree import Branch, branches, sentence_steps, token_steps
 from pts.runners.settings import RunSettings
@@ -61,21 +61,23 @@ def _shared(trace: Trace, other: Trace) -> int:
 
 def _of_a_trace(trace: Trace, own: Sequence[Branch], shared: int, settings: RunSettings) -> float:
     """Its first `shared` tokens are searched with an earlier trace."""
-    length_from, counts, starts = _lengths(trace, own), list[float](), list[int]()
+    length_from = partial(Lengths(own).at, length=len(trace.generated_ids))
+    counts, starts, threshold = list[float](), list[int](), settings.prob_threshold
     for scale in settings.effect_scales:
         steps = token_steps(trace) if scale == "token" else sentence_steps(trace)
-        model = curve_model(trace, steps, threshold=settings.prob_threshold)
+        model = CurveModel(trace, steps, threshold=threshold, of_answers=settings.follows_answers)
         model.add(own)
         belief = model.fit().belief
-        chances = (belief.reaches + belief.is_clear).sum(axis=1) / 2
+        chances = (belief.reaches + belief.is_clear).sum(axis=2).max(axis=0) / 2
         movable = [
-            (step.start, chance)
-            for step, chance in zip(steps, chances, strict=True)
-            if step.end > shared and can_move(step.prob, settings.prob_threshold)
+            (step, chance)
+            for step, chance in zip(belief.steps, chances, strict=True)
+            if step.end > shared and can_move(step.prob, threshold)
         ]
-        looking = _ROLLOUTS_FOR_A_HALVING * math.log2(1 + len(movable)) / max(1, len(movable))
+        halvings = math.log2(1 + sum(step.width for step, _ in movable))
+        looking = _ROLLOUTS_FOR_A_HALVING * halvings / max(1, len(movable))
         finding = _ROLLOUTS_TO_CONFIRM + 2 * settings.num_samples
-        starts += [start for start, _ in movable]
+        starts += [step.start for step, _ in movable]
         counts += [looking + chance * finding for _, chance in movable]
     allowed = min(1, settings.rollouts_per_trace / max(1, sum(counts)))
     total = allowed * float(length_from(starts) @ counts)
@@ -84,11 +86,3 @@ def _of_a_trace(trace: Trace, own: Sequence[Branch], shared: int, settings: RunS
     if "sentence" in settings.scales and is_each_measured:
         total += settings.num_samples * length_from(sentences).sum()
     return total + settings.forced_curve * len(sentences) * settings.num_samples * _FORCED_TOKENS
-
-
-def _lengths(trace: Trace, own: Sequence[Branch]) -> Callable[[Sequence[int]], Array]:
-    """Return the mean tokens of a rollout, by where on the trace it starts."""
-    starts, groups = np.unique([branch.start for branch in own], return_inverse=True)
-    means = np.bincount(groups, [branch.rollout.length for branch in own]) / np.bincount(groups)
-    end = len(trace.generated_ids) + 1
-    return lambda places: np.interp(places, [*starts, end], [*means, 0])

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pts.runners.rollouts import Draw, Rollouts
 from pts.runners.scheduling import Steps
 from pts.runners.search import adaptive, bisection
-from pts.runners.search.adaptive import Budget, Contrast, TraceSearch
-from pts.runners.search.curve import curve_model
+from pts.runners.search.adaptive import Budget, TraceSearch
+from pts.runners.search.beliefs import Contrast
+from pts.runners.search.curve_model import CurveModel
 from pts.runners.search.estimates import can_move
 from pts.runners.search.fixed_batches import Batches, resampled_sentences
 from pts.runners.search.meanings import Meanings
@@ -41,7 +42,10 @@ def search_effects(
     rollouts.forget(needed)
     outcomes = yield from (_adapt if is_adaptive else _bisect)(traces, rollouts, settings, meanings)
     wanted = [
-        (o.trace, o.scale, c.start, c.end) for o in outcomes for c in o.candidates if c.is_finding
+        (o.trace, "span" if c.is_span else o.scale, c.start, c.end)
+        for o in outcomes
+        for c in o.candidates
+        if c.is_finding
     ]
     with_sentences = traces if "sentence" in settings.scales else ()
     for trace in with_sentences:
@@ -70,7 +74,8 @@ def contrast_of(
     if scale == "sentence" and settings.replaces_sentences:
         assert meanings is not None
         return ReplacementModel(trace, steps, meanings, threshold=settings.prob_threshold)
-    return curve_model(trace, steps, threshold=settings.prob_threshold)
+    of_answers = settings.follows_answers
+    return CurveModel(trace, steps, threshold=settings.prob_threshold, of_answers=of_answers)
 
 
 def select_sentences(

@@ -19,9 +19,10 @@ class Estimate:
     forced: int = 0
 
     @classmethod
-    def of(cls, rollouts: Iterable[Draw]) -> "Estimate":
+    def of(cls, rollouts: Iterable[Draw], answer: str | None = None) -> "Estimate":
+        """With `answer`, a success is a rollout that gives it."""
         own = list(rollouts)
-        return cls(sum(bool(r.success) for r in own), len(own), sum(r.is_forced for r in own))
+        return cls(sum(r.has(answer) for r in own), len(own), sum(r.is_forced for r in own))
 
     def __add__(self, other: "Estimate") -> "Estimate":
         return Estimate(*map(sum, zip(astuple(self), astuple(other), strict=True)))

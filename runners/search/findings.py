@@ -12,9 +12,13 @@ from pts.runners.settings import RunSettings
 from pts.runners.thinking import mark_left_open, thought_spans
 from pts.schema.categories import classify_event_label
 from pts.schema.events import (
+    EVENT_FORK,
     EVENT_LATENT,
     EVENT_SENTENCE,
+    EVENT_SPAN,
     EVENT_TOKEN,
+    AnswerForkEvent,
+    DecisiveSpanEvent,
     LatentMetatokenEvent,
     PivotalTokenEvent,
     ThoughtAnchorEvent,
@@ -75,6 +79,24 @@ class Findings:
             },
         )
 
+    def span(self, effect: Effect, sign: int) -> DecisiveSpanEvent:
+        return DecisiveSpanEvent(
+            **self._stretch(EVENT_SPAN, effect), **self._measured(effect, sign, "span_pts")
+        )
+
+    def fork(self, effect: Effect, sign: int, canonical: str, answer: str) -> AnswerForkEvent:
+        return AnswerForkEvent(
+            **self._stretch(EVENT_FORK, effect, canonical, sign),
+            **self._sized(effect, "fork_pts"),
+            answer=answer,
+            canonical_answer=canonical,
+            answer_before=effect.before.rate,
+            answer_after=effect.after.rate,
+            answer_delta=effect.delta,
+            is_gain=sign > 0,
+            tags=["fork_pts"],
+        )
+
     def metatokens(self, probe: "Probe") -> Iterator[LatentMetatokenEvent]:
         trace, start = self.trace, self.trace.prompt_length
         positions = range(start, start + trace.response_length, self.settings.probe_stride)
@@ -119,18 +141,35 @@ class Findings:
             "category": classify_event_label(label),
         }
 
+    def _stretch(self, kind: str, effect: Effect, *identity: Any) -> dict[str, Any]:
+        trace = self.trace
+        start, end = trace.prompt_length + effect.start, trace.prompt_length + effect.end
+        label = trace.text_between(effect.start, effect.end) or decode(
+            self.tokenizer, trace.token_ids[start:end]
+        )
+        return self._common(kind, label, start, end, *identity) | {
+            "token_start": start,
+            "token_end": end,
+            "metadata": {"prob_threshold": self.settings.prob_threshold},
+        }
+
     def _measured(
         self, effect: Effect, sign: int, search_method: str, *tags: str
     ) -> dict[str, Any]:
         """`sign` is the direction that the search decided on, and `effect` only the size."""
-        low, high = effect.interval()
-        return {
-            "context_end": self.trace.token_offsets[effect.start],
-            "search_method": search_method,
+        return self._sized(effect, search_method) | {
             "prob_before": effect.before.rate,
             "prob_after": effect.after.rate,
             "prob_delta": effect.delta,
             "is_positive": sign > 0,
+            "tags": [search_method, *tags, "positive" if sign > 0 else "negative"],
+        }
+
+    def _sized(self, effect: Effect, search_method: str) -> dict[str, Any]:
+        low, high = effect.interval()
+        return {
+            "context_end": self.trace.token_offsets[effect.start],
+            "search_method": search_method,
             "n_before": effect.before.samples,
             "n_after": effect.after.samples,
             "delta_low": low,
@@ -138,5 +177,4 @@ class Findings:
             "part": self._part(effect),
             "forced_before": effect.before.forcing.rate,
             "forced_after": effect.after.forcing.rate,
-            "tags": [search_method, *tags, "positive" if sign > 0 else "negative"],
         }

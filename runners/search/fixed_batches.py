@@ -29,18 +29,20 @@ class Batches:
         return self._by_prefix[pooled_prefix(trace, length).generated_ids]
 
     def effect(
-        self, trace: Trace, start: int, end: int, replaced: Sentence | None = None
+        self,
+        trace: Trace,
+        start: int,
+        end: int,
+        replaced: Sentence | None = None,
+        answer: str | None = None,
     ) -> Effect | None:
         """With `replaced`, count only rollouts that say something else; there may be none."""
         before: Iterable[Draw] = self.at(trace, start)
         if replaced:
             cosines = replaced.cosines or ()
             before = [r for r, c in zip(before, cosines, strict=True) if c < SAME_MEANING_COSINE]
-        return (
-            Effect(start, end, Estimate.of(before), Estimate.of(self.at(trace, end)))
-            if before
-            else None
-        )
+        sides = (Estimate.of(side, answer) for side in (before, self.at(trace, end)))
+        return Effect(start, end, *sides) if before else None
 
 
 def resampled_sentences(

@@ -7,18 +7,18 @@ from pts.runners.rollouts import Draw, Rollouts
 from pts.runners.scheduling import Steps
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.search.sentences import sentence_spans
-from pts.runners.search.tree import Step, branches
+from pts.runners.search.tree import Move, branches
 from pts.schema.records import ForcedPoint, Trace
 
 
-def rests_on_forcing(trace: Trace, start: int, end: int, rollouts: Iterable[Draw]) -> bool:
+def rests_on_forcing(trace: Trace, move: Move, rollouts: Iterable[Draw]) -> bool:
     """It is judged on the search's own rollouts, so that those which give a size decide nothing."""
     deciding = [rollout for rollout in rollouts if rollout.purpose == "search"]
     if not any(rollout.is_forced for rollout in deciding):
         return False
-    placed, step = list(branches(trace, deciding)), Step(start, end, 0)
-    other = Estimate.of(branch.rollout for branch in placed if branch.avoids(step))
-    own = Estimate.of(branch.rollout for branch in placed if branch.passes(end))
+    placed, (start, end, _, answer) = list(branches(trace, deciding)), move
+    other = Estimate.of((branch.rollout for branch in placed if branch.avoids(move)), answer)
+    own = Estimate.of((branch.rollout for branch in placed if branch.passes(end)), answer)
     return bool(other.samples and own.samples) and Effect(start, end, other, own).rests_on_forcing
 
 

@@ -6,21 +6,23 @@ still show it, and the fixed batches, which again decide nothing, give its new s
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from pts.runners.backend import Prefix
 from pts.runners.rollouts import Draw
-from pts.runners.search.adaptive import CONFIRM_AT, MISSED_PER_TRACE, SIGNS
+from pts.runners.search.beliefs import CONFIRM_AT, MISSED_PER_TRACE, expected
 from pts.runners.search.effects import Effects, contrast_of, select_sentences
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.search.fixed_batches import Batches
 from pts.runners.search.meanings import Meanings
 from pts.runners.search.outcomes import Candidate, Outcome
-from pts.runners.search.tree import branches
+from pts.runners.search.stretches import SIGNS
+from pts.runners.search.tree import Move, branches
 from pts.runners.settings import RunSettings
-from pts.schema.records import Decision, Rollout, Ruling, Search, Sentence, Trace
+from pts.schema.records import Decision, Rollout, Search, Sentence, Trace
 from pts.schema.scales import reaches
 
 
@@ -40,22 +42,21 @@ def rejudge(
     rollouts: Sequence[Rollout],
     settings: RunSettings,
     meanings: Meanings | None,
+    *,
+    followed_answers: bool,
 ) -> tuple[list[Trace], Effects]:
     """`rollouts` are the stored ones, in order, with their new run and outcomes."""
-    run_id, outcome_of = rollouts[0].run_id, {r.seed: r.success for r in rollouts}
-    forced = {rollout.seed for rollout in rollouts if rollout.forced_text is not None}
-    traces = {
-        t.trace_id: replace(
-            t, run_id=run_id, success=outcome_of.get(t.seed), is_forced=t.seed in forced
-        )
-        for t in stored.traces
-    }
+    run_id, by_seed = rollouts[0].run_id, {rollout.seed: rollout for rollout in rollouts}
+    traces = {t.trace_id: _as_graded(t, run_id, by_seed.get(t.seed)) for t in stored.traces}
     sentences = [replace(sentence, run_id=run_id) for sentence in stored.sentences]
     draws = list(map(_draw_of, rollouts))
     batches = Batches(draws, settings.estimates_from, settings.num_samples)
     deciding = [draw for draw in draws if draw.purpose == "search"]
-    is_unchanged = all(
-        r.success == outcome_of[r.seed] for r in stored.rollouts if r.purpose == "search"
+    outcome_of = attrgetter("canonical_answer" if settings.follows_answers else "success")
+    is_unchanged = followed_answers == settings.follows_answers and all(
+        outcome_of(r) == outcome_of(by_seed[r.seed])
+        for r in stored.rollouts
+        if r.purpose == "search"
     )
     outcomes = []
     for search in stored.searches:
@@ -86,6 +87,12 @@ def rejudge(
     return list(traces.values()), Effects(outcomes, sentences, batches)
 
 
+def _as_graded(trace: Trace, run_id: str, own: Rollout | None) -> Trace:
+    success, answer = (own.success, own.answer) if own else (None, None)
+    is_forced = own is not None and own.forced_text is not None
+    return replace(trace, run_id=run_id, success=success, answer=answer, is_forced=is_forced)
+
+
 def _draw_of(rollout: Rollout) -> Draw:
     generated = rollout.prefix_token_ids[rollout.prompt_length :]
     shared: dict[str, Any] = {f.name: getattr(rollout, f.name, None) for f in fields(Draw)}
@@ -101,6 +108,7 @@ def _candidate(decision: Decision, trace: Trace) -> Candidate:
     shared: dict[str, Any] = {f.name: getattr(decision, f.name, None) for f in fields(Candidate)}
     shared["start"] = decision.token_start - trace.prompt_length
     shared["end"] = decision.token_end - trace.prompt_length
+    shared |= {"answer": decision.canonical_answer, "is_span": bool(decision.is_span)}
     return Candidate(**shared)
 
 
@@ -110,32 +118,40 @@ def _adaptive(
     contrast = contrast_of(earlier.trace, earlier.scale, settings, meanings)
     placed = list(branches(earlier.trace, rollouts))
     contrast.add(placed)
-    belief = contrast.fit().belief
-    doubts, is_likely = belief.is_clear.copy(), belief.reaches >= CONFIRM_AT
-    index_at = {step.start: index for index, step in enumerate(contrast.steps)}
-    candidates = {}
-    for old in filter(lambda candidate: candidate.is_finding, earlier.candidates):
-        index = index_at[old.start]
-        after, other = (Estimate(sum(side), len(side)) for side in contrast.sides(index, placed))
-        gap = Effect(old.start, old.end, other, after)
-        low, high = gap.interval()
-        is_shown = reaches(abs(gap.delta) * contrast.scale(index), settings.prob_threshold)
-        if is_shown and low * high > 0:
-            new = Candidate.selected(gap)
-            doubts[index], is_likely[index] = 0, False
-        else:
-            is_open = doubts[index, SIGNS.index(old.sign)] > MISSED_PER_TRACE
-            verdict: Ruling = "undecided" if is_open else "rejected"
-            new = Candidate(start=old.start, end=old.end, sign=old.sign, verdict=verdict)
-        candidates[index, new.sign] = new
-    for index, side in np.argwhere(is_likely).tolist():
-        start, end = contrast.steps[index][:2]
-        sign = SIGNS[side]
-        candidates[index, sign] = Candidate(start=start, end=end, sign=sign, verdict="undecided")
-    is_resolved = doubts.sum() <= MISSED_PER_TRACE and not is_likely.any()
+    found = [candidate for candidate in earlier.candidates if candidate.is_finding]
+    if not settings.follows_answers:
+        found = [replace(candidate, answer=None) for candidate in found]
+    fit = contrast.fit(candidate.move for candidate in found)
+    belief, candidates = fit.belief, dict[Move, Candidate]()
+    is_target = np.array([step.is_target for step in belief.steps], bool)[:, None]
+    may_be_missed = is_target | np.array([step.width > 1 for step in belief.steps], bool)[:, None]
+    doubts, is_likely = belief.is_clear * may_be_missed, (belief.reaches >= CONFIRM_AT) & is_target
+    for old in found:
+        after, other = (Estimate(sum(side), len(side)) for side in contrast.sides(old.move, placed))
+        new = Candidate(**old.move._asdict(), is_span=old.is_span, verdict="rejected")
+        if _is_shown(
+            gap := Effect(old.start, old.end, other, after), contrast.scale(old.move), settings
+        ):
+            new = replace(new, sign=1 if gap.delta > 0 else -1, verdict="selected")
+            if not old.is_span:
+                doubts[:, belief.within([old.move])] = is_likely[:, belief.within([old.move])] = 0
+        elif not old.is_span and doubts[belief.place(old.move)] > MISSED_PER_TRACE:
+            new = replace(new, verdict="undecided")
+        candidates[new.move] = new
+    for which, index, side in np.argwhere(is_likely).tolist():
+        move = Move(*belief.steps[index][:2], SIGNS[side], belief.followed[which])
+        candidates[move] = Candidate(**move._asdict(), verdict="undecided")
+    is_resolved = expected(doubts) <= MISSED_PER_TRACE and not is_likely.any()
     return replace(
         earlier,
         status="resolved" if is_resolved else "unresolved",
-        candidates=[candidates[key] for key in sorted(candidates)],
-        expected_missed=float(doubts.sum()),
+        candidates=[candidates[move] for move in sorted(candidates)],
+        expected_missed=expected(doubts),
     )
+
+
+def _is_shown(gap: Effect, scale: float, settings: RunSettings) -> bool:
+    if not (gap.before.samples and gap.after.samples):
+        return False
+    low, high = gap.interval()
+    return reaches(abs(gap.delta) * scale, settings.prob_threshold) and low * high > 0

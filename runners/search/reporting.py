@@ -1,100 +1,115 @@
 """A question's decisions and fixed batches, as events and the rows that stand behind them."""
 
-from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
+from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.rollouts import Draw
-from pts.runners.search.curve import curve_model
 from pts.runners.search.effects import Effects
 from pts.runners.search.findings import Findings
+from pts.runners.search.fitted import STILL_AT, Fitted
 from pts.runners.search.forcing import rests_on_forcing
 from pts.runners.search.outcomes import Candidate, Outcome
-from pts.runners.search.tree import branches, token_steps
-from pts.schema.events import CausalReasoningEvent, EmittedEvent
-from pts.schema.records import Decision, Record, Search, Sentence, SuccessCurve, Trace
+from pts.schema.events import CausalReasoningEvent, MeasuredEvent
+from pts.schema.records import Conclusion, Decision, Record, Search, Sentence
 
 
 def report(
     findings: Sequence[Findings], effects: Effects
 ) -> Iterator[Record | CausalReasoningEvent]:
-    by_id = {found.trace.trace_id: found for found in findings}
-    sentences: dict[str, dict[int, Sentence]] = {trace_id: {} for trace_id in by_id}
-    for sentence in effects.sentences:
-        sentences[sentence.trace_id][sentence.token_start] = sentence
-    for outcome in sorted(effects.outcomes, key=lambda outcome: outcome.scale != "token"):
-        trace_id = outcome.trace.trace_id
-        for candidate in outcome.candidates:
-            yield from _decided(by_id[trace_id], outcome, candidate, sentences[trace_id], effects)
-        yield Search(
-            run_id=outcome.trace.run_id,
-            trace_id=trace_id,
-            granularity=outcome.scale,
-            status=outcome.status,
-            success=outcome.trace.success,
-            rollouts=outcome.rollouts,
-            expected_missed=outcome.expected_missed,
-        )
-    yield from effects.sentences
+    rollouts = effects.batches.rollouts
+    spellings = _spellings(rollouts)
     for found in findings:
-        yield success_curve(found.trace, effects.batches.rollouts, found.settings.prob_threshold)
+        trace, settings = found.trace, found.settings
+        outcomes = [o for o in effects.outcomes if o.trace.trace_id == trace.trace_id]
+        moves = [c.move for outcome in outcomes for c in outcome.candidates if c.is_finding]
+        fitted = Fitted(trace, rollouts, settings.prob_threshold, moves)
+        move_chance = fitted.move_chance(of_answers=settings.follows_answers)
+        sentences = {s.token_start: s for s in effects.sentences if s.trace_id == trace.trace_id}
+        events: dict[str, MeasuredEvent] = {}  # two scales can find one stretch
+        for outcome in sorted(outcomes, key=lambda outcome: outcome.scale != "token"):
+            own = []
+            for candidate in outcome.candidates:
+                event = _event(found, outcome, candidate, sentences, effects, spellings)
+                own += [events.setdefault(event.event_id, event)] if event else []
+                yield _decision(outcome, candidate, event, effects)
+            yield Search(
+                run_id=trace.run_id,
+                trace_id=trace.trace_id,
+                granularity=outcome.scale,
+                status=outcome.status,
+                success=trace.success,
+                rollouts=outcome.rollouts,
+                expected_missed=outcome.expected_missed,
+                canonical_answer=canonical_answer(trace.answer),
+                conclusion=_conclusion(own, move_chance),
+                band=fitted.band,
+                move_chance=move_chance,
+            )
+        yield from events.values()
+        if any(rollout.success is not None for rollout in rollouts):
+            yield fitted.success_curve()
+        yield from fitted.answer_curves(spellings)
+    yield from effects.sentences
 
 
-def success_curve(trace: Trace, rollouts: Sequence[Draw], threshold: float) -> SuccessCurve:
-    """Fit the curve over the trace's tokens to every rollout, and count those at each prefix."""
-    steps, placed = token_steps(trace), list(branches(trace, rollouts))
-    model = curve_model(trace, steps, threshold=threshold)
-    model.add(placed)
-    curve, length = model.fit(), len(trace.generated_ids)
-    starts = [step.start for step in steps]
-    boundary = [bisect_left(starts, generated) for generated in range(length + 1)]
-    changes = np.zeros((length + 2, 2), int)
-    for branch in placed:
-        changes[branch.start] += 1, branch.success
-        changes[branch.reach + 1] -= 1, branch.success
-    samples, successes = changes.cumsum(axis=0)[:-1].T.tolist()
-    probs, (lows, highs) = curve.mean(), curve.band()
-    return SuccessCurve(
-        run_id=trace.run_id,
-        trace_id=trace.trace_id,
-        probs=tuple(probs[boundary].tolist()),
-        lows=tuple(lows[boundary].tolist()),
-        highs=tuple(highs[boundary].tolist()),
-        samples=tuple(samples),
-        successes=tuple(successes),
-    )
+def _conclusion(events: Sequence[MeasuredEvent], move_chance: float | None) -> Conclusion:
+    if not all(event.is_set_aside for event in events):
+        return "explained"
+    is_still = not events and move_chance is not None and move_chance <= STILL_AT
+    return "still" if is_still else "unresolved"
 
 
-def _decided(
+def _spellings(rollouts: Sequence[Draw]) -> dict[str, str]:
+    """Return the commonest spelling of each canonical answer."""
+    counts = Counter((r.canonical_answer or "", r.answer) for r in rollouts if r.answer)
+    return dict(sorted(counts, key=lambda pair: (counts[pair], -len(pair[1]), pair)))
+
+
+def _event(
     found: Findings,
     outcome: Outcome,
     candidate: Candidate,
     sentences: Mapping[int, Sentence],
     effects: Effects,
-) -> Iterator[Decision | EmittedEvent]:
-    trace, batches, (start, end) = found.trace, effects.batches, (candidate.start, candidate.end)
-    sentence = sentences[trace.prompt_length + start] if outcome.scale == "sentence" else None
-    event: EmittedEvent | None = None
-    before = after = None
+    spellings: Mapping[str, str],
+) -> MeasuredEvent | None:
+    if not candidate.is_finding:
+        return None
+    trace, batches, (start, end, sign, answer) = found.trace, effects.batches, candidate.move
+    is_sentence = outcome.scale == "sentence" and not candidate.is_span
+    sentence = sentences[trace.prompt_length + start] if is_sentence else None
+    replaced = sentence if found.settings.replaces_sentences else None
+    if not (effect := batches.effect(trace, start, end, replaced, answer)):
+        return None
+    event: MeasuredEvent
+    if answer is not None:
+        event = found.fork(effect, sign, answer, spellings.get(answer, answer))
+    elif candidate.is_span:
+        event = found.span(effect, sign)
+    elif sentence:
+        event = found.anchor(effect, sign, sentence, len(sentences))
+    else:
+        event = found.pivot(effect, sign)
+    event.rests_on_forcing = rests_on_forcing(trace, candidate.move, batches.rollouts)
+    return event
+
+
+def _decision(
+    outcome: Outcome, candidate: Candidate, event: MeasuredEvent | None, effects: Effects
+) -> Decision:
+    trace, before, after = outcome.trace, None, None
     if candidate.is_finding:
-        is_replaced = found.settings.replaces_sentences
-        before, after = (batches.at(trace, cut)[0].prefix_id for cut in (start, end))
-        if effect := batches.effect(trace, start, end, sentence if is_replaced else None):
-            event = (
-                found.anchor(effect, candidate.sign, sentence, len(sentences))
-                if sentence
-                else found.pivot(effect, candidate.sign)
-            )
-            event.rests_on_forcing = rests_on_forcing(trace, start, end, batches.rollouts)
-            yield event
-    yield Decision(
+        before, after = (effects.batches.at(trace, cut)[0].prefix_id for cut in candidate.move[:2])
+    return Decision(
         run_id=trace.run_id,
         trace_id=trace.trace_id,
         granularity=outcome.scale,
-        token_start=trace.prompt_length + start,
-        token_end=trace.prompt_length + end,
+        token_start=trace.prompt_length + candidate.start,
+        token_end=trace.prompt_length + candidate.end,
         sign=candidate.sign,
+        canonical_answer=candidate.answer,
+        is_span=candidate.is_span,
         verdict=candidate.verdict,
         pairs=candidate.pairs,
         successes_with=candidate.successes_with,

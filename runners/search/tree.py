@@ -27,6 +27,21 @@ class Step(NamedTuple):
     prob: float
     is_target: bool = True
     """False for a step that V may move across, but that is not reported at this scale."""
+    width: int = 1
+    """How many steps were joined to make it."""
+
+
+class Move(NamedTuple):
+    """The claim that generated tokens `start` up to `end` move a chance one way."""
+
+    start: int
+    end: int
+    sign: int
+    answer: str | None = None
+    """The answer whose chance it is, or None for success."""
+
+    def overlaps(self, other: "Move") -> bool:
+        return self.start < other.end and other.start < self.end
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +53,16 @@ class Branch:
     rollout: Draw
 
     @property
-    def success(self) -> bool:
-        return bool(self.rollout.success)
+    def answer(self) -> str | None:
+        return self.rollout.canonical_answer
+
+    def has(self, answer: str | None) -> bool:
+        return self.rollout.has(answer)
 
     def passes(self, length: int) -> bool:
         return self.start <= length <= self.reach
 
-    def avoids(self, step: Step) -> bool:
+    def avoids(self, step: Step | Move) -> bool:
         """Say whether it came to the step and then wrote something else."""
         return self.start <= step.start <= self.reach < step.end
 

@@ -4,7 +4,7 @@ create or replace macro _passes(
     granularity, effect_size, readout, min_prob_delta, min_readout_score
 ) as
 case
-    when granularity in ('token', 'sentence') then
+    when granularity in ('token', 'sentence', 'span') then
         min_prob_delta is null or reaches(effect_size, min_prob_delta)
     when granularity = 'latent' then min_readout_score is null or reaches(readout, min_readout_score)
     else true

@@ -1,20 +1,16 @@
--- One row per event that passes, with the columns of events. min_prob_delta judges only tokens
--- and sentences, and min_readout_score only latent events. run (an id, a unique prefix or 'latest')
--- keeps the events that the run stored or brought again, and method those of one readout method.
+-- One row per event that passes, with the columns of events. min_prob_delta judges only findings,
+-- min_answer_delta only forks, and min_readout_score only latent events. run (an id, a unique prefix
+-- or 'latest') keeps what the run stored or brought again, and method those of one readout method.
 -- A readout threshold over both cosines and probabilities is an error.
 create or replace macro filter_events(
     min_prob_delta := null,
     min_readout_score := null,
     run := null,
-    method := null
+    method := null,
+    min_answer_delta := null
 ) as table
 with brought as (
     select event_id from memberships where run_id = run_id_of(run)
-),
-emitted as (
-    select event_id, 'token' as granularity, effect_size from pivotal_tokens
-    union all
-    select event_id, 'sentence', effect_size from thought_anchors
 ),
 latents as (
     select
@@ -32,8 +28,12 @@ scales as (
 ),
 passing as (
     select event_id
-    from emitted
-    where _passes(granularity, effect_size, null, min_prob_delta, null)
+    from findings
+    where _passes('token', effect_size, null, min_prob_delta, null)
+    union all
+    select event_id
+    from answer_forks
+    where min_answer_delta is null or reaches(fork_size, min_answer_delta)
     union all
     select latents.event_id
     from latents

@@ -1,11 +1,6 @@
--- One row per distinct finding of run $1, the $2 strongest of each scale, ranked within it.
-with emitted as (
-    select * from pivotal_tokens
-    union all by name
-    select * from thought_anchors
-),
-measured as (
-    select distinct on (event_type, query, context, label)
+-- One row per distinct finding or fork of run $1, the $2 strongest of each scale, ranked within it.
+with measured as (
+    select distinct on (event_type, query, context, label, answer)
         event_type,
         query,
         context,
@@ -14,6 +9,10 @@ measured as (
         prob_before,
         prob_after,
         prob_delta,
+        answer,
+        answer_before,
+        answer_after,
+        answer_delta,
         delta_low,
         delta_high,
         n_before,
@@ -21,9 +20,9 @@ measured as (
         part,
         forced_before,
         forced_after
-    from emitted
+    from (from findings union all by name from answer_forks)
     where run_id = $1 and not is_set_aside
-    order by event_type, query, context, label, trace_id
+    order by event_type, query, context, label, answer, trace_id
 ),
 -- A lens mostly predicts the next token, which tells the reader nothing.
 surfaced as (
@@ -42,7 +41,7 @@ ranked as (
     select
         *,
         row_number() over (
-            partition by event_type order by abs(prob_delta) desc, trace_id, context
+            partition by event_type order by abs(coalesce(prob_delta, answer_delta)) desc, trace_id, context
         ) as place
     from measured
     union all by name

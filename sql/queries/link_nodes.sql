@@ -1,8 +1,12 @@
--- One row per token, sentence or latent event of the runs in $1, or of all: a links.nodes.Node.
+-- One row per finding, fork or latent event of the runs in $1, or of all: a links.nodes.Node.
 with kinds as (
     select * from stored.pivotal_token
     union all by name
     select * from stored.thought_anchor
+    union all by name
+    select * from stored.decisive_span
+    union all by name
+    select * from stored.answer_fork
     union all by name
     select * from stored.latent_metatoken
 )

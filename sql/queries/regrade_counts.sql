@@ -5,7 +5,11 @@ with source as (
 compared as (
     select
         count(*) as rollouts,
-        count(*) filter (ours.success is distinct from theirs.success) as changed
+        count(*) filter (if(
+            ours.success is null,
+            ours.canonical_answer is distinct from theirs.canonical_answer,
+            ours.success is distinct from theirs.success
+        )) as changed
     from rollouts as ours
     inner join rollouts as theirs using (question_index, prefix_id, purpose, sample_index)
     where ours.run_id = $1 and theirs.run_id = (from source)

@@ -4,6 +4,7 @@ with ends as (
     select
         count(distinct trace_id) filter (status = 'unresolved') as unresolved,
         count(distinct trace_id) as searched,
+        any_value(band) as band,
         bool_or(rollouts is null) as is_regraded
     from searches
     where run_id = $1
@@ -21,6 +22,7 @@ chosen as (
 )
 select
     *,
+    (select histogram(conclusion) from where_decided where run_id = $1) as conclusions,
     (select count(*) from rejects where run_id = $1) as rejects,
     (select count(*) from forced_answers where run_id = $1) as forced_points
 from ends, chosen

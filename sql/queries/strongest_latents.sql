@@ -1,9 +1,9 @@
--- One row per distinct reading of run $1, the $2 strongest. Those before a pivot or an anchor that
+-- One row per distinct reading of run $1, the $2 strongest. Those before a finding that
 -- is not set aside come first, and among them those that are not the lens's guess at its first
 -- token, and then those that are past the prompt, whose end is only the chat template.
 with set_aside as (
     select event_id
-    from (from pivotal_tokens union all by name from thought_anchors)
+    from findings
     where is_set_aside
 ),
 ranked as (

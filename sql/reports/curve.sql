@@ -1,4 +1,4 @@
--- The fitted chance of success along a trace, the trace's tokens and sentences, and any answers
+-- The fitted chance of success along a trace, the trace's findings, and any answers
 -- that were forced after its sentences.
 select
     run_id,
@@ -13,15 +13,9 @@ from success_curves
 where $chosen
 union all by name
 select
-    run_id, trace_id, position, label, event_id, event_type, category,
-    prob_delta, effect_size, _shade(is_set_aside, is_positive, prob_delta) as shade
-from pivotal_tokens
-where $chosen
-union all by name
-select
     run_id, trace_id, token_start as position, token_end, label, event_id, event_type, category,
     prob_delta, effect_size, _shade(is_set_aside, is_positive, prob_delta) as shade
-from thought_anchors
+from findings
 where $chosen
 union all by name
 select run_id, trace_id, token_end - 1 as position, label, 'forced_answer' as event_type, prob

@@ -1,4 +1,4 @@
--- The $most largest effects among a run's tokens and sentences, with those that it brought second.
+-- The $most largest effects among a run's findings, with those that it brought second.
 select
     event_id,
     event_type,
@@ -17,7 +17,7 @@ select
     n_after,
     event_id in (select event_id from audits where verdict = 'ruled_out') as is_ruled_out,
     count(*) over () as total
-from (from pivotal_tokens union all by name from thought_anchors)
+from findings
 where not is_set_aside and ($chosen or event_id in (select event_id from memberships where $chosen))
 order by effect_size desc, event_id
 limit $most

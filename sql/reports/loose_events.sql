@@ -11,7 +11,7 @@ pages as (
     select run_id, trace_id from searches where $chosen
 ),
 emitted as (
-    select * from (from pivotal_tokens union all by name from thought_anchors)
+    select * from (from findings union all by name from answer_forks)
     where $chosen or event_id in (from brought)
 ),
 latents as (
@@ -19,7 +19,7 @@ latents as (
     where $chosen or event_id in (from brought)
 ),
 loose as (
-    select event_id, run_id, event_type, null as readout_method, effect_size as size
+    select event_id, run_id, event_type, null as readout_method, coalesce(effect_size, fork_size) as size
     from emitted
     anti join pages using (run_id, trace_id)
     union all
@@ -64,7 +64,13 @@ select
     forced_before,
     forced_after,
     effect_size,
-    _shade(is_set_aside, is_positive, prob_delta) as shade,
+    answer,
+    answer_before,
+    answer_after,
+    answer_delta,
+    is_gain,
+    fork_size,
+    _shade(is_set_aside, coalesce(is_positive, is_gain), coalesce(prob_delta, answer_delta)) as shade,
     delta_low,
     delta_high,
     n_before,

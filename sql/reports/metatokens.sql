@@ -1,9 +1,9 @@
--- What a lens read along a trace. A long one keeps the positions up to 8 tokens before a pivot or
--- an anchor, and then those with the strongest readouts: 120 at most, holding 1,500 readouts.
-with findings as (
-    select event_id, trace_id, position as token_start from pivotal_tokens
+-- What a lens read along a trace. A long one keeps the positions up to 8 tokens before a finding or
+-- a fork, and then those with the strongest readouts: 120 at most, holding 1,500 readouts.
+with found as (
+    select event_id, trace_id, token_start from findings
     union all
-    select event_id, trace_id, token_start from thought_anchors
+    select event_id, trace_id, token_start from answer_forks
 ),
 latents as (
     select * from latent_metatokens where $chosen
@@ -15,7 +15,7 @@ cells as (
         readout_method,
         case position_frame
             when 'token' then position
-            when 'offset' then findings.token_start + position
+            when 'offset' then found.token_start + position
         end as position,
         layer,
         label,
@@ -23,7 +23,7 @@ cells as (
         readout_score,
         readout_cosine
     from latents
-    left join findings on findings.event_id = latents.source_event_id
+    left join found on found.event_id = latents.source_event_id
 ),
 places as (
     select
@@ -40,7 +40,7 @@ places as (
 kept as (
     select places.*, count(*) over (partition by run_id, places.trace_id, readout_method) as positions
     from places
-    asof left join (select distinct trace_id, token_start from findings) as next
+    asof left join (select distinct trace_id, token_start from found) as next
         on next.trace_id = places.trace_id and next.token_start > places.position
     window so_far as (
         partition by run_id, places.trace_id, readout_method

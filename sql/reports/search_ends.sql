@@ -1,4 +1,4 @@
-select run_id, granularity, status, count(*) as traces, sum(events) as events, sum(rollouts) as rollouts
+select run_id, granularity, conclusion, status, count(*) as traces, sum(events) as events, sum(rollouts) as rollouts
 from searches
 where $chosen
 group by all

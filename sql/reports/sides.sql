@@ -1,6 +1,7 @@
 -- One row per event and side: its commonest answers, and the first $most right rollouts and wrong ones.
+-- At a fork, those that give its answer count as right.
 with drawn as (
-    select * from effect_rollouts where $chosen
+    select * replace (is_hit as success) from effect_rollouts where $chosen
 ),
 answers as (
     select event_id, side, {answer: answer, success: success, rollouts: count(*)} as tally

@@ -1,4 +1,4 @@
--- One row per pivotal token or thought anchor of a trace, with the tokens that it spans.
+-- One row per finding or fork of a trace, with the tokens that it spans.
 select
     run_id,
     trace_id,
@@ -21,15 +21,17 @@ select
     forced_before,
     forced_after,
     effect_size,
-    _shade(is_set_aside, is_positive, prob_delta) as shade,
+    answer,
+    answer_before,
+    answer_after,
+    answer_delta,
+    is_gain,
+    fork_size,
+    _shade(is_set_aside, coalesce(is_positive, is_gain), coalesce(prob_delta, answer_delta)) as shade,
     delta_low,
     delta_high,
     n_before,
     n_after
-from (
-    select *, position as token_start, position + 1 as token_end from pivotal_tokens
-    union all by name
-    from thought_anchors
-)
+from (from findings union all by name from answer_forks)
 where $chosen
 order by token_start, event_type, event_id

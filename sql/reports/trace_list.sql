@@ -1,7 +1,8 @@
 -- One row per run and trace, each run's largest effects first. It ends at $most rows, or after
 -- $tokens generated tokens. `total` counts them all.
 with searched as (
-    select run_id, trace_id, bool_or(status = 'unresolved') as is_unresolved, any_value(success) as success
+    select run_id, trace_id, bool_or(status = 'unresolved') as is_unresolved, any_value(success) as success,
+        any_value(band) as band, any_value(follows) as follows
     from searches
     where $chosen
     group by all
@@ -9,14 +10,14 @@ with searched as (
 pages as (
     select * from searched
     union all
-    select run_id, trace_id, false, success
+    select run_id, trace_id, false, success, null, null
     from traces
     anti join searched using (run_id, trace_id)
     where $chosen
 ),
 effects as (
-    select run_id, trace_id, max(effect_size) as largest
-    from (from pivotal_tokens union all by name from thought_anchors)
+    select run_id, trace_id, max(coalesce(effect_size, fork_size)) as largest
+    from (from findings union all by name from answer_forks)
     where $chosen
     group by all
 ),
@@ -27,13 +28,17 @@ ranked as (
         traces.generation_index,
         len(traces.token_offsets) as length,
         effects.largest,
+        decided.conclusion,
+        decided.event_id as deciding_event_id,
         row_number() over (
             partition by pages.run_id
             order by effects.largest desc nulls last, traces.question_index, traces.generation_index
         ) as place
     from pages
-    inner join traces using (trace_id)
+    inner join traces on traces.trace_id = pages.trace_id
     left join effects on effects.run_id = pages.run_id and effects.trace_id = pages.trace_id
+    left join (from where_decided where $chosen) as decided
+        on decided.run_id = pages.run_id and decided.trace_id = pages.trace_id
     where len($prefixes) = 0
         or len(list_filter($prefixes, lambda prefix: starts_with(pages.trace_id, prefix))) > 0
 )

@@ -2,9 +2,9 @@
 -- one thing that scales share.
 create or replace view category_summary as
 with labelled as (
-    select * from pivotal_tokens
+    select * from findings
     union all by name
-    select * from thought_anchors
+    select * from answer_forks
     union all by name
     select * from latent_metatokens
 )

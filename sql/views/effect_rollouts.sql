@@ -1,11 +1,12 @@
--- One row per measured token or sentence, side ('before' or 'after') and rollout: the very
--- rollouts whose shares of success are the event's prob_before and prob_after.
+-- One row per finding or fork, side ('before' or 'after') and rollout: the very rollouts behind its
+-- size. The share with is_hit is the chance on that side: of success, or of the fork's answer.
 create or replace view effect_rollouts as
 with sides as (
-    select
+    select distinct
         decision.run_id,
         decision.event_id,
         decision.trace_id,
+        decision.canonical_answer,
         traces.question_index,
         if((runs.settings ->> 'search') = 'adaptive', 'estimate', 'search') as purpose,
         (runs.settings ->> 'num_samples')::integer as samples,
@@ -18,6 +19,7 @@ with sides as (
     inner join runs on runs.run_id = decision.run_id
     left join stored.sentences as sentence
         on decision.granularity = 'sentence'
+        and decision.is_span is not true
         and sentence.run_id = decision.run_id
         and sentence.trace_id = decision.trace_id
         and sentence.token_start = decision.token_start
@@ -36,7 +38,12 @@ select
     rollout.success,
     rollout.finish_reason,
     rollout.forced_text is not null as is_forced,
-    rollout.forced_text
+    rollout.forced_text,
+    if(
+        sides.canonical_answer is null,
+        rollout.success,
+        rollout.canonical_answer is not distinct from sides.canonical_answer
+    ) as is_hit
 from sides
 inner join stored.rollouts as rollout
     on rollout.run_id = sides.run_id

@@ -1,11 +1,6 @@
 -- One row per run, model, emitted kind and intervention. distinct_events counts a finding once
 -- where several traces share it. One that is set aside counts on its confirmed side, with a size of 0.
 create or replace view emitted_summary as
-with emitted as (
-    select * from pivotal_tokens
-    union all by name
-    select * from thought_anchors
-)
 select
     run_id,
     run_status,
@@ -20,5 +15,5 @@ select
     max(effect_size) as max_abs_prob_delta,
     count(*) filter (is_contradicted) as contradicted_events,
     count(*) filter (rests_on_forcing) as events_resting_on_forcing
-from emitted
+from findings
 group by run_id, run_status, model_id, event_type, intervention_type;

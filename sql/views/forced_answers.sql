@@ -9,8 +9,8 @@ with tallies as (
         prefix_id,
         canonical_answer,
         min(answer) as answer,
-        count(success) as rollouts,
-        count(*) filter (success) as successes
+        count(*) as rollouts,
+        sum(success::integer) as successes
     from stored.rollouts
     where purpose = 'forced'
     group by run_id, question_index, prefix_id, canonical_answer
@@ -39,8 +39,8 @@ select
     point.token_end,
     n as rollouts,
     k / n as prob,
-    greatest(0, (k + z * z / 2 - margin) / (n + z * z)) as prob_low,
-    least(1, (k + z * z / 2 + margin) / (n + z * z)) as prob_high,
+    if(k is null, null, greatest(0, (k + z * z / 2 - margin) / (n + z * z))) as prob_low,
+    if(k is null, null, least(1, (k + z * z / 2 + margin) / (n + z * z))) as prob_high,
     batches.answer,
     batches.answer_share
 from stored.forced_points as point

@@ -23,7 +23,7 @@ sampled as (
         count(*) as rollouts,
         count(*) filter (finish_reason = 'length') as truncated_rollouts,
         count(forced_text) as forced_rollouts,
-        count(*) filter (answer is null and success is not null) as unanswered_rollouts,
+        count(*) filter (answer is null) as unanswered_rollouts,
         count(success) filter (is_baseline) as baseline_samples,
         avg(success::integer) filter (is_baseline) as baseline_prob
     from marked

@@ -1,5 +1,7 @@
--- One row per run, trace and scale searched. status is 'resolved', 'unresolved' (the trace may
--- hold more than was found) or 'unchecked' (bisection cannot tell). rollouts leaves out the
+-- One row per run, trace and scale searched. conclusion is 'explained' (a finding or a fork stands),
+-- 'still' or 'unresolved'. move_chance is the chance that its curve leaves every band of the width
+-- band; it is at most 0.1 where it is still. status is about single steps: 'resolved', 'unresolved'
+-- (it may hold more than was found) or 'unchecked' (bisection cannot tell). rollouts leaves out the
 -- baseline and the fixed batches, and counts a shared rollout for the first trace that asked.
 create or replace view searches as
 with decided as (
@@ -24,7 +26,11 @@ select
     coalesce(decided.events, 0) as events,
     coalesce(decided.undecided, 0) as undecided,
     searched.expected_missed,
-    searched.rollouts
+    searched.rollouts,
+    searched.conclusion,
+    searched.band,
+    searched.move_chance,
+    coalesce(runs.settings ->> 'outcome', 'success') as follows
 from stored.searches as searched
 left join decided using (run_id, trace_id, granularity)
 left join stored.traces as traces on traces.trace_id = searched.trace_id

@@ -17,7 +17,7 @@ answered as (
         sides.is_before,
         sides.is_before and _means_other(sides.cosines[rollout.sample_index + 1]) as is_different,
         rollout.success,
-        case when not rollout.success then
+        case when rollout.success is not true then
             coalesce(rollout.canonical_answer, rollout.answer)
         end as wrong_answer
     from sides

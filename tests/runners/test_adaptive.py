@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from pts.runners.backend import Prefix
 from pts.runners.search.confirmation import Confirmation, next_share
-from pts.runners.search.curve import CurveModel
+from pts.runners.search.curve import Chain, Curve
 from pts.runners.search.effects import search_effects
-from pts.runners.search.reporting import success_curve
-from pts.runners.search.tree import Step, branches
+from pts.runners.search.fitted import Fitted
+from pts.runners.search.prior import ON_POLICY, grid_of
+from pts.runners.search.tree import branches
 from pts.runners.settings import RunSettings
 from tests import simulation
 from tests.simulation import NEVER, World, finished, rollouts_of
@@ -25,7 +26,7 @@ def search(world, seed=0, **options):
 
 
 def found(outcome):
-    return [(c.start, c.sign) for c in outcome.candidates if c.is_finding]
+    return [(c.start, c.sign) for c in outcome.candidates if c.is_finding and not c.is_span]
 
 
 def test_jumps_that_cancel_are_found_where_bisection_sees_nothing():
@@ -51,7 +52,7 @@ def test_tokens_that_the_bound_rules_out_cost_nothing():
 def test_a_trace_with_no_choice_is_resolved():
     world = World([1, 1, 1], [1, 1], is_finished=True)
     assert search(world)[0].status == "resolved"
-    assert success_curve(world.trace, [], 0.2).probs == (1, 1, 1)
+    assert Fitted(world.trace, [], 0.2).success_curve().probs == (1, 1, 1)
 
 
 def test_the_size_comes_from_a_batch_that_decides_nothing():
@@ -85,7 +86,7 @@ def test_a_rollout_counts_from_its_start_for_as_long_as_it_follows_the_trace():
         rollouts.draw([Prefix(), Prefix(trace.generated_ids, 3), Prefix((9, 9), 2)], 2000), world
     )
     assert {branch.start for branch in branches(trace, rollouts.drawn)} == {0, 3}
-    curve = success_curve(trace, rollouts.drawn, 0.2)
+    curve = Fitted(trace, rollouts.drawn, 0.2).success_curve()
     assert curve.samples == pytest.approx([2000, 1200, 1200, 2480, 1984], rel=0.06)
     assert np.divide(curve.successes, curve.samples) == pytest.approx(world.curve, abs=0.04)
     assert curve.probs == pytest.approx(world.curve, abs=0.04)
@@ -94,29 +95,32 @@ def test_a_rollout_counts_from_its_start_for_as_long_as_it_follows_the_trace():
 
 @settings(max_examples=10)
 @given(st.integers(0, 1000))
-def test_the_posterior_and_the_gains_equal_a_sum_over_every_curve(seed):
-    rng = np.random.default_rng(seed)
-    model = CurveModel(
-        [Step(n, n + 1, 0.0) for n in range(3)], length=3, outcome=None, threshold=0.2
+def test_the_posterior_and_its_draws_equal_a_sum_over_every_curve(seed):
+    rng, grid = np.random.default_rng(seed), grid_of(ON_POLICY, 0.2)
+    chain, counts = Chain(grid, np.zeros(2), np.array([0.3, 0.7])), rng.integers(0, 9, (3, 2))
+    first, middle, last = paths = np.indices((len(grid.levels),) * 3).reshape(3, -1)
+    priors = (
+        grid.usual[:, last] * chain.prior[:, 1, last, middle] * chain.prior[:, 0, middle, first]
     )
-    model.counts = rng.integers(0, 6, (4, 2)).astype(float)
-    grid = np.indices((21,) * 4).reshape(4, -1)  # the level at each boundary
-    weight = np.prod([model.likelihood(model.counts)[n, grid[n]] for n in range(4)], axis=0)
-    weight *= np.prod([model.prior[grid[n + 1], grid[n]] for n in range(3)], axis=0)
+    weight = grid.shares @ priors * np.take_along_axis(grid.likelihood(counts), paths, 1).prod(0)
     weight /= weight.sum()
-    values, curve, doubts = grid / 20, model.fit(), rng.random((3, 2))
+    values, curve = grid.levels[paths], Curve(chain, counts, None)
     assert curve.mean() == pytest.approx(values @ weight)
+    assert (curve.joint * chain.moves).sum(axis=(1, 2)) == pytest.approx(np.diff(values @ weight))
+    drawn = grid.levels[curve.draw(20_000, rng).on]
+    assert drawn.mean(axis=0) == pytest.approx(values @ weight, abs=0.01)
+    assert (np.ptp(drawn, axis=1) >= 0.3).mean() == pytest.approx(
+        (np.ptp(values, axis=0) >= 0.3) @ weight, abs=0.02
+    )
 
-    def beyond(size):
-        moves = np.diff(values, axis=0)[:, None] * np.array([1, -1])[:, None]
-        return np.clip((moves - size) * 20 + 0.5, 0, 1)  # [steps, 2, curves]
 
-    assert curve.belief.reaches == pytest.approx(beyond(0.2) @ weight)
-    assert curve.belief.is_clear == pytest.approx(beyond(0.3) @ weight)
-    chance, mean = beyond(0.25) @ weight, values @ weight
-    covariance = (beyond(0.25) * weight) @ (values - mean[:, None]).T  # [steps, 2, boundaries]
-    told = ((doubts / (chance * (1 - chance)))[..., None] * covariance**2).sum(axis=(0, 1))
-    assert curve.gains(doubts) == pytest.approx(told / (mean * (1 - mean) + 0.01), rel=1e-4)
+@settings(max_examples=10)
+@given(st.floats(0.05, 1), st.floats(0, 1), st.floats(0, 1))
+def test_the_prior_over_two_stretches_is_that_over_their_sum(threshold, first, second):
+    grid = grid_of(ON_POLICY, threshold)
+    a, b, both = grid.kernels(np.array([first, second, first + second])).swapaxes(0, 1)
+    assert both.sum(axis=2) == pytest.approx(1)
+    assert a @ b == pytest.approx(both, abs=1e-8)
 
 
 def passes(rng, move, *, share, discoveries=0):

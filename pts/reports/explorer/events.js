@@ -32,12 +32,12 @@ function eventCard(finding) {
   const { event } = finding;
   const type = event.event_type;
   const isLatent = type === "latent_metatoken";
-  const colour = !isLatent && event.prob_delta != null ? colourAt(type, event.shade) : "#eee";
+  const colour = !isLatent && deltaOf(event) != null ? colourAt(type, event.shade) : "#eee";
   const marked = {
     pivotal_token: () => el("mark.pivot", { style: { background: colour } }, event.label.replaceAll("\n", "↵")),
     thought_anchor: () => [/\S$/.test(event.context ?? "") && /^\S/.test(event.label) && " ", el("span.sentence", { style: { borderColor: colour } }, event.label)],
     latent_metatoken: () => [el("small", " ⇢ "), token(event.label)],
-  }[type]();
+  }[type]?.() ?? el("span.stretch", { style: { background: colour } }, event.label);
   const behind = () => el("div", chainList(finding), finding.exhibits.map((grid) => exhibitCard(grid, { filtered: true })));
   return el(
     "section.card.event",

@@ -3,6 +3,8 @@
 const THRESHOLDS = {
   pivotal_token: "Token |Δ|",
   thought_anchor: "Sentence |Δ|",
+  decisive_span: "Span |Δ|",
+  answer_fork: "Fork |Δ|",
   readout_score: "Lens probability",
   readout_cosine: "Lens cosine",
 };
@@ -22,12 +24,12 @@ function passes(event) {
   if (filter.category && categoryOf(event) !== filter.category) return false;
   const isLatent = scale.startsWith("readout");
   if (filter.sign && !isLatent && Math.sign(event.shade) !== Number(filter.sign)) return false;
-  const size = isLatent ? event[scale] : event.effect_size;
+  const size = isLatent ? event[scale] : sizeOf(event);
   return !filter.least[scale] || size >= filter.least[scale] - DATA.tolerance;
 }
 
 const filtersEffects = () =>
-  Boolean(filter.sign || filter.least.pivotal_token || filter.least.thought_anchor);
+  Boolean(filter.sign || Object.keys(NOUNS).some((kind) => filter.least[kind]));
 
 const matchesSearch = (lowerCaseText) => lowerCaseText.includes(filter.search.trim().toLowerCase());
 
@@ -53,7 +55,7 @@ function filterBar(events, runIds, onChange) {
     field("search", "Search", el("input", { type: "search", placeholder: "question, text or label" })),
     choice("run", "Run", sorted(runIds).map((id) => [id, shortId(id)])),
     choice("category", "Category", sorted(events.map(categoryOf)).map((name) => [name, name])),
-    choice("sign", "Direction", DATA.runs.some((run) => run.outcome) ? [["1", "▲ raises"], ["-1", "▼ lowers"]] : [["1", "▲ helps"], ["-1", "▼ hurts"]]),
+    choice("sign", "Direction", scales.has("answer_fork") || DATA.runs.some((run) => run.outcome) ? [["1", "▲ raises"], ["-1", "▼ lowers"]] : [["1", "▲ helps"], ["-1", "▼ hurts"]]),
     Object.keys(THRESHOLDS).filter((scale) => scales.has(scale)).map((s) => threshold(s, onChange)),
   );
 }

@@ -1,12 +1,20 @@
-// One token or sentence: its effect, the rollouts on each side, and the chains through it.
+// One finding or fork: its effect, the rollouts on each side, and the chains through it.
 
-const NOUNS = { pivotal_token: "Pivotal token", thought_anchor: "Thought anchor", latent_metatoken: "Metatoken" };
+const NOUNS = {
+  pivotal_token: "Pivotal token", thought_anchor: "Thought anchor", decisive_span: "Decisive span",
+  answer_fork: "Answer fork", latent_metatoken: "Metatoken",
+};
+
+// Each is on its own kind's scale. A trace has findings or forks, and never both.
+const deltaOf = (event) => event.prob_delta ?? event.answer_delta;
+const sizeOf = (event) => event.effect_size ?? event.fork_size;
+const isStretch = (event) => ["decisive_span", "answer_fork"].includes(event.event_type);
 
 // The colour and the arrow follow `shade`, which is on the side that the search confirmed.
 function deltaChip(type, delta, shade) {
   if (delta == null) return el("span.chip", "not measured");
   const colour = colourAt(type, shade);
-  const style = type === "pivotal_token" ? { background: colour } : { boxShadow: `inset 0 -3px ${colour}` };
+  const style = type === "thought_anchor" ? { boxShadow: `inset 0 -3px ${colour}` } : { background: colour };
   return el("span.chip", { style }, `${arrow(shade)} ${signed(delta)}`);
 }
 
@@ -22,24 +30,24 @@ function effectSummary(event, name) {
   const at = (x) => `${50 + 50 * x}%`;
   const rate = (p, n) => (p == null ? "–" : p.toFixed(2)) + (n == null ? "" : ` (n = ${n})`);
   const facts = [
-    [`Δ P(${name ?? "success"})`, deltaChip(event.event_type, event.prob_delta, event.shade)],
+    [`Δ P(${event.answer ?? name ?? "success"})`, deltaChip(event.event_type, deltaOf(event), event.shade)],
     ["95% interval", hasInterval ? `[${signed(event.delta_low)}, ${signed(event.delta_high)}]` : "not recorded"],
-    [event.intervention_type === "replace_sentence" ? "With another" : "Before", rate(event.prob_before, event.n_before)],
-    ["After", rate(event.prob_after, event.n_after)],
+    [event.intervention_type === "replace_sentence" ? "With another" : "Before", rate(event.prob_before ?? event.answer_before, event.n_before)],
+    ["After", rate(event.prob_after ?? event.answer_after, event.n_after)],
     event.token_prob != null && ["Token's own chance", cellText(Number(event.token_prob.toPrecision(3)))],
     (event.forced_before > 0 || event.forced_after > 0) && ["Forced", [event.forced_before, event.forced_after].map((share) => `${Math.round(100 * share)}%`).join(" → ")],
     event.part != null && ["In the", event.part],
     ["Category", categoryOf(event)],
   ];
   return [
-    event.is_contradicted && warning(`It was confirmed to ${event.is_positive ? "raise" : "lower"} the chance, which this estimate contradicts. It is neither ranked nor exported.`),
+    event.is_contradicted && warning(`It was confirmed to ${event.shade > 0 ? "raise" : "lower"} the chance, which this estimate contradicts. It is neither ranked nor exported.`),
     event.rests_on_forcing && warning("It may only show that answers were cut off and forced. It is neither ranked nor exported."),
     el("dl.facts", facts.filter(Boolean).map(([name, value]) => el("div", el("dt", name), el("dd", value)))),
     hasInterval && el(
       "div.interval",
       { "aria-hidden": true },
       el("i.span", { style: { left: at(event.delta_low), right: at(-event.delta_high) } }),
-      el("i.dot", { style: { left: at(event.prob_delta) } }),
+      el("i.dot", { style: { left: at(deltaOf(event)) } }),
       ["−1", "0", "+1"].map((tick) => el("span", tick)),
     ),
   ];
@@ -50,8 +58,9 @@ const outcome = (success, name) => name && success != null
   : el("span.outcome", { "data-success": String(success) }, success == null ? "?" : success ? "✓" : "✗");
 
 // `prefixOf` gives the text that a rollout of this prefix length went on from.
-function rolloutSides({ event, sides }, prefixOf, name) {
+function rolloutSides({ event, sides }, prefixOf, outcomeName) {
   if (!sides.length) return null;
+  const name = event.answer ?? outcomeName;
   const titles = {
     before: event.intervention_type === "replace_sentence" ? "With another sentence" : "From before it",
     after: "From after it",
@@ -60,8 +69,8 @@ function rolloutSides({ event, sides }, prefixOf, name) {
     "section.side",
     { "data-side": side.side },
     el("h4", titles[side.side], el("small", `${side.successes} of ${side.rollouts} ${name ? `with ${name}` : "right"}`)),
-    !name && el("p.answers", "Answers: ", side.answers.map(({ answer, success, rollouts }) =>
-      el("span.answer", outcome(success), answer == null ? el("em", "none") : token(answer.slice(0, 40)), ` ×${rollouts}`),
+    !outcomeName && el("p.answers", "Answers: ", side.answers.map(({ answer, success, rollouts }) =>
+      el("span.answer", outcome(success, name), answer == null ? el("em", "none") : token(answer.slice(0, 40)), ` ×${rollouts}`),
     )),
     side.examples.map(({ text, success, finish_reason, forced_text }) => el(
       "p.rollout",
@@ -69,10 +78,11 @@ function rolloutSides({ event, sides }, prefixOf, name) {
       el("span.text", el("span.context", prefixOf(side.prefix_length)), text, finish_reason === "length" && el("em", " (cut off)", forced_text)),
     )),
   );
-  return [el("div.sides", sides.map(column)), note(`${name ? "The" : "The four commonest answers, and the"} first two rollouts of each outcome. The effect_rollouts view has them all.`)];
+  return [el("div.sides", sides.map(column)), note(`${outcomeName ? "The" : "The four commonest answers, and the"} first two rollouts of each outcome. The effect_rollouts view has them all.`)];
 }
 
-function chainList({ chains }) {
+function chainList({ event, chains }) {
+  if (isStretch(event)) return null;
   if (!chains.length) return note("No chain runs through it. pts enrich and pts link look for them.");
   const steps = (chain) => [
     chain.latent_label != null && el(

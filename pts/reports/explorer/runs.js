@@ -1,7 +1,8 @@
 // The overview of runs, and the pages of one run and of one study.
 
 const KIND_NOUNS = {
-  pivotal_token: "pivot", thought_anchor: "anchor", latent_metatoken: "metatoken",
+  pivotal_token: "pivot", thought_anchor: "anchor", decisive_span: "span", answer_fork: "fork",
+  latent_metatoken: "metatoken",
   readout: "readout", transition: "transition", stored_earlier: "earlier event",
 };
 const LOOPED = ["heatmap", "single_answer_accuracy", "stop_summary"];

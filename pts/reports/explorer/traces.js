@@ -4,7 +4,7 @@ const traceKey = ({ trace }) => `${trace.run_id}/${trace.trace_id}`;
 const latentsOf = (page) => page.exhibits.filter(({ name }) => name === "metatokens").flatMap(recordsOf);
 const shownOf = (page) => page.findings.filter(({ event }) => passes(event));
 const strongest = (findings) =>
-  findings.reduce((a, b) => (b.event.effect_size > a.event.effect_size ? b : a), findings[0]);
+  findings.reduce((a, b) => (sizeOf(b.event) > sizeOf(a.event) ? b : a), findings[0]);
 
 function isListed(page) {
   page.words ??= [
@@ -69,8 +69,8 @@ function traceEntry(page, isCurrent, onclick) {
     { onclick, "aria-current": isCurrent, "data-focus": traceKey(page) },
     el("span.question", page.trace.query),
     el(
-      "span.meta", outcome(page.trace.success, page.trace.outcome), top && deltaChip(top.event_type, top.prob_delta, top.shade),
-      el("small", countOf(shown.length, "finding")),
+      "span.meta", outcome(page.trace.success, page.trace.outcome), top && deltaChip(top.event_type, deltaOf(top), top.shade),
+      el("small", page.findings.length || !page.trace.conclusion ? countOf(shown.length, "finding") : page.trace.conclusion),
     ),
   );
 }
@@ -79,7 +79,8 @@ function traceView(page, eventId, onPick) {
   const { trace } = page;
   const shown = shownOf(page);
   const pivots = shown.filter(({ event }) => event.event_type === "pivotal_token");
-  const finding = shown.find(({ event }) => event.event_id === eventId) ?? strongest(pivots) ?? strongest(shown);
+  const named = (id) => shown.find(({ event }) => event.event_id === id);
+  const finding = named(eventId) ?? named(trace.deciding_event_id) ?? strongest(pivots) ?? strongest(shown);
   const selected = finding?.event.event_id;
   const hidden = page.findings.length - shown.length;
   const card = (exhibit) => exhibitCard(exhibit, { filtered: true, selected: finding?.event, onPick });
@@ -96,13 +97,21 @@ function traceView(page, eventId, onPick) {
       el("span", `trace ${shortId(trace.trace_id)}`),
     ),
     partialWarning(trace.run_id),
-    trace.is_unresolved && warning("The search used up its rollouts here, so this trace may hold more than is marked."),
+    trace.is_unresolved
+      ? warning("The search used up its rollouts here, so this trace may hold more than is marked.")
+      : trace.verdict && el("p.verdict", `${trace.verdict}.`),
     traceText(page, shown.map(({ event }) => event), selected, onPick),
-    note(page.findings.length ? `Select a pivot (filled) or an anchor (underlined). ${trace.outcome ? `▲ raises and ▼ lowers the chance of ${trace.outcome}.` : "▲ helps and ▼ hurts."}` : "No pivot or anchor is stored for it."),
+    note(page.findings.length ? legendOf(page) : "No finding is stored for it."),
     hidden && warning(`The filters hide ${countOf(hidden, "finding")}.`),
     disclosure("Prompt", () => el("pre", trace.prompt)),
   );
   return el("div.panes", el("div.pane", text, page.exhibits.map(card)), finding && findingView(page, finding));
+}
+
+function legendOf({ trace }) {
+  if (trace.follows === "answer") return "Select a fork (shaded). ▲ raises and ▼ lowers the chance of its answer.";
+  const ways = trace.outcome ? `▲ raises and ▼ lowers the chance of ${trace.outcome}.` : "▲ helps and ▼ hurts.";
+  return `Select a pivot (filled), an anchor (underlined) or a span (shaded). ${ways}`;
 }
 
 function traceText({ trace, tokens }, events, selected, onPick) {
@@ -114,12 +123,14 @@ function traceText({ trace, tokens }, events, selected, onPick) {
     name,
     {
       style, "data-focus": event.event_id, "aria-pressed": String(event.event_id === selected),
-      title: `${NOUNS[event.event_type]}, Δ ${signed(event.prob_delta)}`, onclick: () => onPick(event.event_id),
+      title: `${NOUNS[event.event_type]}, Δ ${signed(deltaOf(event))}`, onclick: () => onPick(event.event_id),
     },
     content,
   );
   const text = el("p.text.generated");
-  let [sentence, anchor] = [null, null];
+  const width = (event) => event.token_end - event.token_start;
+  const stretches = events.filter(isStretch).sort((a, b) => width(a) - width(b));
+  let [sentence, anchor, shaded, shadedBy] = [null, null, null, null];
   tokens.forEach((piece, index) => {
     if (anchors.has(index)) {
       anchor = anchors.get(index);
@@ -127,7 +138,20 @@ function traceText({ trace, tokens }, events, selected, onPick) {
       sentence = el("span.sentence", { style: { borderColor: colour } });
       text.append(button("button.anchor", anchor, { borderColor: colour }, `${arrow(anchor.shade)} ${signed(anchor.prob_delta)}`), sentence);
     }
-    const [parent, pivot] = [sentence ?? text, pivots.get(index)];
+    let parent = sentence ?? text;
+    const [at, pivot] = [index + trace.prompt_length, pivots.get(index)];
+    for (const event of stretches.filter(({ token_start }) => token_start === at)) {
+      const size = [arrow(event.shade), event.answer?.slice(0, 20), signed(deltaOf(event))].filter(Boolean).join(" ");
+      parent.append(button("button.anchor", event, { background: colourAt(event.event_type, event.shade) }, size));
+    }
+    // A stretch may begin or end inside a sentence, so it is shaded in pieces.
+    const stretch = stretches.find((event) => event.token_start <= at && at < event.token_end);
+    if (stretch && (stretch !== shadedBy || parent.lastChild !== shaded)) {
+      const style = { background: colourAt(stretch.event_type, stretch.shade) };
+      [shaded, shadedBy] = [el("span.stretch", { style, onclick: () => onPick(stretch.event_id) }), stretch];
+      parent.append(shaded);
+    }
+    if (stretch && !pivot) parent = shaded;
     if (pivot) {
       const style = { background: colourAt("pivotal_token", pivot.shade) };
       parent.append(button("button.pivot", pivot, style, piece.replaceAll("\n", "↵") || "�", el("sup", arrow(pivot.shade))));
@@ -141,6 +165,8 @@ function traceText({ trace, tokens }, events, selected, onPick) {
 
 function findingView(page, finding) {
   const { event } = finding;
+  const letters = [...event.label];
+  const label = isStretch(event) && letters.length > 80 ? [...letters.slice(0, 40), "…", ...letters.slice(-40)].join("") : event.label;
   const prefixOf = (length) => {
     const before = [...page.tokens.slice(0, length - page.trace.prompt_length).join("")];
     return (before.length > 36 ? "…" : "") + before.slice(-36).join("");
@@ -148,7 +174,7 @@ function findingView(page, finding) {
   return el(
     "section.card.finding",
     { id: "finding" },
-    el("h3", `${NOUNS[event.event_type]} `, token(event.label), el("small", `at token ${event.token_start}`)),
+    el("h3", `${NOUNS[event.event_type]} `, token(label), el("small", `at token ${event.token_start}`)),
     effectSummary(event, page.trace.outcome),
     rolloutSides(finding, prefixOf, page.trace.outcome),
     chainList(finding),

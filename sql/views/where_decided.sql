@@ -1,0 +1,71 @@
+-- One row per run and searched trace: where its answer was decided. That is its largest finding or
+-- fork toward the way it ended, and for a wrong answer it is where that was lost (is_lost). Of two
+-- that overlap, it is the narrower, if that holds four fifths of the move. The place is null if
+-- nothing moved that way. A 'still' trace was settled from the prompt on, at prob_at_start.
+create or replace view where_decided as
+with searched as (
+    select
+        run_id,
+        trace_id,
+        arg_min(conclusion, list_position(['explained', 'unresolved', 'still'], conclusion)) as conclusion,
+        any_value(success) as success,
+        any_value(canonical_answer) as canonical_answer
+    from stored.searches
+    group by run_id, trace_id
+),
+moves as (
+    select found.*, found.effect_size as size
+    from findings as found
+    inner join searched using (run_id, trace_id)
+    where not found.is_set_aside and coalesce(found.is_positive = searched.success, true)
+    union all by name
+    select fork.*, fork.fork_size as size
+    from answer_forks as fork
+    inner join searched using (run_id, trace_id)
+    where
+        not fork.is_set_aside
+        and coalesce(fork.is_gain = (fork.canonical_answer = searched.canonical_answer), true)
+),
+largest as (
+    select run_id, trace_id, token_start, token_end, size
+    from moves
+    qualify row_number() over (partition by run_id, trace_id order by size desc, token_start, event_id) = 1
+),
+chosen as (
+    select moves.*
+    from moves
+    inner join largest using (run_id, trace_id)
+    where
+        moves.token_start < largest.token_end
+        and largest.token_start < moves.token_end
+        and reaches(moves.size, 0.8 * largest.size)
+    qualify row_number() over (
+        partition by run_id, trace_id
+        order by moves.token_end - moves.token_start, moves.size desc, moves.event_id
+    ) = 1
+)
+select
+    run_id,
+    runs.status as run_status,
+    trace_id,
+    traces.question_index,
+    traces.query,
+    searched.success,
+    searched.conclusion,
+    curves.probs[1] as prob_at_start,
+    coalesce(not searched.success and not chosen.is_positive, false) as is_lost,
+    chosen.event_id,
+    chosen.event_type,
+    chosen.token_start,
+    chosen.token_end,
+    chosen.label,
+    chosen.prob_delta,
+    chosen.answer,
+    chosen.answer_delta,
+    chosen.delta_low,
+    chosen.delta_high
+from searched
+left join chosen using (run_id, trace_id)
+left join stored.curves as curves using (run_id, trace_id)
+left join (select * exclude (run_id) from stored.traces) as traces using (trace_id)
+left join runs using (run_id);
