@@ -11,6 +11,7 @@ from tests.samples import write_jsonl
 
 MARKOV = ["--model", "markov", "--dataset", "questions.jsonl", *toys.UNTRUNCATED]
 SEARCH = ["run", *MARKOV, "--max-generations", 2, "--num-samples", 20, "--max-examples", 1]
+DRIFTED = ["run", "--traces", "drifted.jsonl", "--model", "drifting", *toys.UNTRUNCATED]
 CHECKS = """
 def ends_on_it(response, answer):
     return response.split()[-1:] == [answer]
@@ -46,6 +47,8 @@ COMMANDS = {
         *("--loops", 3, "--stop-policy", "stability"),
     ],
     "baseline": ["loop", "baseline", "--model", "markov", "--tasks", "test.jsonl", "--limit", 2],
+    "spans": DRIFTED,
+    "forks": [*DRIFTED, "--outcome", "answer"],
 }
 
 
@@ -78,6 +81,8 @@ def write_inputs():
     write_jsonl("questions.jsonl", [*questions, {"question": "<unk>", "answer": 8, "topic": 1}])
     lost = {"question": "Go?", "answer": 8, "response": "We think first. Then drop badly. Thus 7"}
     write_jsonl("lost.jsonl", [lost])
+    write_jsonl("drifted.jsonl", [lost | {"response": toys.DRIFTED}])
+    toys.save(toys.markov_model(toys.drifting_chain()), "drifting")
     task = {"example_id": "t", "prompt": "Hence", "answers": ["7", "8"], "final_target": "8"}
     write_jsonl("own.jsonl", [task | {"task_depth": 1}])
     command("loop", "train", "--output", "tiny", "--steps", 1)

@@ -68,7 +68,9 @@ def answer_token(number, *, is_right):
 
 def _verdict(_, response):
     number, token = divmod(-int(response), 10)
-    return Verdict(-token == RIGHT, " ABCDE"[number].strip() if 0 < number < 6 else None)
+    return Verdict(
+        number >= 0 and -token == RIGHT, " ABCDE"[number].strip() if 0 < number < 6 else None
+    )
 
 
 class LastToken(Grade):
@@ -134,3 +136,11 @@ def ramp(rng, length=200):
     low, start = rng.uniform(0.1, 0.5), rng.randrange(length - 20)
     curve = [low + 0.02 * min(max(index - start, 0), 20) for index in range(length + 1)]
     return World(curve, [NEVER] * length)
+
+
+def one_move(rng, length, width):
+    """A rise or a fall of 0.4 to 0.6, over `width` tokens."""
+    size, start = rng.uniform(0.4, 0.6), rng.randrange(length - width + 1)
+    low, is_rise = rng.uniform(0, 1 - size), rng.random() < 0.5
+    shares = (min(max(index - start, 0), width) / width for index in range(length + 1))
+    return World([low + size * (s if is_rise else 1 - s) for s in shares], [NEVER] * length)

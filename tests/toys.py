@@ -105,6 +105,34 @@ def random_chain(rng, length=20):
     return chain | {"8": {EOS: 1.0}, "7": {EOS: 1.0}, EOS: {EOS: 1.0}}
 
 
+def drifting_chain():
+    """Each "up" raises the chance of 8 by 0.1, and each "down" lowers it: no word is a pivot.
+
+    After three words in which nothing happens, there are two sentences of two such steps each.
+    A 7 is spelt in two ways, and now and then gives way to a 3.
+    """
+    ends = ["", ".", "", "."]
+
+    def word(way, step, level):
+        return f"{way}{'abcd'[step]}{'abcdefghi'[level]}{ends[step]}".capitalize()
+
+    def steps_from(step, level):
+        return {word("up", step, level + 1): 0.5, word("down", step, level - 1): 0.5}
+
+    chain = {"<unk>": {"We": 1.0}, "We": {"think": 0.5, "ponder": 0.5}}
+    chain |= {"think": {"first.": 1.0}, "ponder": {"first.": 1.0}, "first.": steps_from(0, 4)}
+    for step in range(4):
+        for level in range(3 - step, 6 + step, 2):
+            wrong = 0.9 - level / 10
+            last = {"8": 1 - wrong, "7": 0.6 * wrong, "7.0": 0.38 * wrong, "3": 0.02 * wrong}
+            for way in ("up", "down"):
+                chain[word(way, step, level)] = steps_from(step + 1, level) if step < 3 else last
+    return chain | {word: {EOS: 1.0} for word in ("8", "7", "7.0", "3", EOS)}
+
+
+DRIFTED = "We think first. Downad Downbc. Downcb Downda. 7"
+
+
 def word_tokenizer(words):
     vocabulary = {word: index for index, word in enumerate(words)}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))

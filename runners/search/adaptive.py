@@ -35,7 +35,7 @@ _PAIRS = 12  # and about how many pairs on each candidate
 _FOCUS = 2
 _DOUBT_BESIDE_A_CANDIDATE = 3 * MISSED_PER_TRACE  # its own test will settle much of the rest
 _DOUBT_OF_A_STRETCH = 0.06
-_DOUBT_OF_A_FURTHER_STRETCH = 0.6  # once a trace is explained, only a likely one is sought
+_DOUBT_OF_A_FURTHER_STRETCH = 0.3  # once a trace has a finding
 _OVERHEAD = 0.1  # what any rollout costs, as a share of the longest
 
 

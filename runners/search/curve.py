@@ -76,7 +76,7 @@ class Curve:
         lower = weights - upper
         rows = size * np.arange(kinds * count * size).reshape(kinds, count, size, 1)
         index = (chain.lower + rows).ravel()
-        flat = np.bincount(index, lower.ravel(), index.size)
+        flat = np.bincount(index, lower.ravel(), index.size).astype(float, copy=False)
         flat[1:] += np.bincount(index, upper.ravel(), index.size)[:-1]
         transitions: Any = flat.reshape(weights.shape)  # [k, s, a, b]
 

@@ -61,13 +61,13 @@ def narrowest(draws: Draws, steps_before: np.ndarray, floors: np.ndarray, size: 
     count, boundaries = draws.on.shape
     levels, rows, found = draws.levels, np.arange(count), []
     for sign in SIGNS:
-        # [level now, level earlier]: whether that is such a move.
-        is_move = sign * (levels[:, None] - levels) >= size
-        latest = np.full((count, len(levels)), -1, np.int16)  # from which each level would be one
+        # [level earlier, level now]: whether that is such a move.
+        is_move = (sign * (levels - levels[:, None]) >= size).astype(np.int16)
+        latest = np.zeros((count, len(levels)), np.int16)  # one past where a move to each began
         first = np.empty((count, boundaries), np.intp)
         for boundary, level in enumerate(draws.on.T):
-            first[:, boundary] = latest[rows, level]
-            latest[is_move.T[level]] = boundary
+            first[:, boundary] = latest[rows, level] - 1
+            np.maximum(latest, (is_move * (boundary + 1)).take(level, axis=0), out=latest)
         widths = np.where(first >= floors, steps_before - steps_before[first], _NO_WIDTH)
         last = widths.argmin(axis=1)
         found.append(

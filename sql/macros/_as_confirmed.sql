@@ -5,7 +5,7 @@ create or replace macro _as_confirmed(stored_events) as table
 with directions as (
     select event_id, if(max(sign) > 0, 'positive', 'negative') as direction
     from stored.decisions
-    where event_id is not null
+    where event_id is not null and canonical_answer is null
     group by event_id
 ),
 directed as (

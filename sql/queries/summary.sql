@@ -4,8 +4,6 @@ select
     count(*) filter (event_type = 'latent_metatoken') as latent_events,
     count(*) filter (event_type = 'pivotal_token') as token_events,
     count(*) filter (event_type = 'thought_anchor') as sentence_events,
-    count(*) filter (event_type = 'decisive_span') as span_events,
-    count(*) filter (event_type = 'answer_fork') as fork_events,
     histogram(event_type) as event_type_distribution,
     histogram(coalesce(category, 'unknown')) as category_distribution,
     count(*) filter (is_positive) as positive_events,

@@ -9,6 +9,7 @@ BENCHMARKS = (
     *("importing", "loop_views", "sampler", "search_curves", "search_chains", "search_real"),
     *("probe", "linking", "lenses", "store", "killing", "studies", "workers", "reporting"),
     *("verdicts", "search_speed", "servers", "thinking", "given_traces", "dry_runs"),
+    *("real_curves", "uniform_grid", "served_curves", "long_traces", "real_spans"),
 )
 
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")

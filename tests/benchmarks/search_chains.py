@@ -26,6 +26,7 @@ def moves_and_reports(chain, folder, search):
         main(["run", *map(str, flags), "--search", search, "--log-level", "warning"])
     connection, words = pts.connect(warehouse), list(chain)
     signs = "select trace_id, token_start, sign from decisions where event_id is not null"
+    signs += " and not is_span"
     reported = {(trace, at): sign for trace, at, sign in connection.sql(signs).fetchall()}
     seen = {}
     traces = connection.sql("select trace_id, token_ids, prompt_length from traces").fetchall()
@@ -62,6 +63,6 @@ def measure():
         )
     precision, recall = results["adaptive"]
     return {
-        "precision of 0.98, where a move under 0.2 is false": precision >= 0.98,
+        "precision of 0.99, where a move under 0.2 is false": precision >= 0.99,
         "recall of 0.93 for moves of 0.3 or more": recall >= 0.93,
     }

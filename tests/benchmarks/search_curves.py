@@ -23,7 +23,12 @@ def score(make_world, settings):
         trace, rollouts, moves = world.trace, simulation.rollouts_of(seed), world.moves
         effects = simulation.finished(search_effects([trace], rollouts, settings, None), world)
         (outcome,) = effects.outcomes
-        for found in (candidate for candidate in outcome.candidates if candidate.is_finding):
+        findings = [candidate for candidate in outcome.candidates if candidate.is_finding]
+        spans = [
+            c.sign * (world.curve[c.end] - world.curve[c.start]) for c in findings if c.is_span
+        ]
+        tally.update(spans=len(spans), spanned=any(move >= 0.2 - 1e-9 for move in spans))
+        for found in (candidate for candidate in findings if not candidate.is_span):
             effect, move = effects.batches.effect(trace, found.start, found.end), moves[found.start]
             low, high = effect.interval()
             is_true = found.sign * move >= 0.2
@@ -47,9 +52,11 @@ def measure():
             "coverage": steps["covered"] / steps["reported"],
             "excess size": steps["excess"] / steps["reported"],
             "unresolved": steps["unresolved"] / counts[0],
-            "false per flat": flat["reported"] / counts[1],
+            "spans per trace": steps["spans"] / counts[0],
+            "false per flat": (flat["reported"] + flat["spans"]) / counts[1],
             "rollouts on flat": flat["rollouts"] / counts[1],
             "false per ramp": ramp["reported"] / counts[2],
+            "ramps with a true span": ramp["spanned"] / counts[2],
             "rollouts on ramp": ramp["rollouts"] / counts[2],
         }
         print(f"{name}:", ", ".join(f"{key} {value:.3f}" for key, value in row.items()), flush=True)
@@ -58,7 +65,8 @@ def measure():
         "precision of 0.99": ours["precision"] >= 0.99,
         "recall of 0.93": ours["recall"] >= 0.93,
         "a mean of at most 500 rollouts": ours["rollouts"] <= 500,
-        "at most 0.01 false pivots per flat trace": ours["false per flat"] <= 0.01,
-        "at most 0.03 per ramp": ours["false per ramp"] <= 0.03,
+        "at most 0.01 false findings per flat trace": ours["false per flat"] <= 0.01,
+        "at most 0.03 pivots per ramp": ours["false per ramp"] <= 0.03,
+        "a span on 95% of ramps": ours["ramps with a true span"] >= 0.95,
         "intervals cover 92% of true sizes": ours["coverage"] >= 0.92,
     }

@@ -15,15 +15,16 @@ from pts.runners.jobs.search import Search
 from pts.runners.models.loading import using_threads
 from pts.runners.observer import Observer
 from pts.runners.search.bisection import find_pivots
-from pts.runners.search.estimates import Effect, Estimate
-from pts.runners.search.tree import pooled_prefix
 from pts.runners.settings import STARTER_BUDGET, RunSettings
 from pts.schema import records
+from tests.benchmarks.real_spans import again, rollouts_apart
 from tests.benchmarks.sampler import baseline
 from tests.simulation import finished
 
 SETTINGS = RunSettings(
-    **STARTER_BUDGET | {"num_samples": 50, "max_generations": 3, "max_examples": 12}, device="cpu"
+    **STARTER_BUDGET | {"num_samples": 50, "max_generations": 3, "max_examples": 12},
+    max_new_tokens=64,
+    device="cpu",
 )
 BASELINE_CALLS = 3  # of five rollouts, for each question
 
@@ -33,12 +34,8 @@ def tokens_of(rollouts):
 
 
 def compare(job, number, tally):
-    (question, grader), sampler = job.units[number], job.backend
-    prompt, started = job.prompt(question), time.perf_counter()
-
-    def rollouts_named(name):
-        return job.rollouts_after(Task(number, (replace(question, item_id=name), grader)), prompt)
-
+    sampler, budget = job.backend, SETTINGS.max_new_tokens
+    prompt, started = job.prompt(job.units[number]), time.perf_counter()
     rows = [
         row for output in job.perform([Task(number, job.units[number])]) for row in output.records
     ]
@@ -59,11 +56,11 @@ def compare(job, number, tally):
         "adaptive": [
             (by_id[r.trace_id], r.token_start - len(prompt), deltas[r.event_id])
             for r in rows
-            if isinstance(r, records.Decision) and r.event_id
+            if isinstance(r, records.Decision) and r.event_id and not r.is_span
         ]
     }
 
-    plain = rollouts_named("plain")
+    plain = rollouts_apart(job, number, "plain", budget)
     blind = [replace(trace, token_probs=(0.0,) * len(trace.token_probs)) for trace in traces]
     effects = finished(find_pivots(blind, plain, num_samples=50, threshold=0.2), sampler)
     found["plain"] = [
@@ -79,17 +76,15 @@ def compare(job, number, tally):
         )
         tally["timed_seconds"] += time.perf_counter() - started
 
-    fresh = rollouts_named(f"{question.item_id}!")
+    fresh = rollouts_apart(job, number, f"{number}!", budget)
     for name, pivots in found.items():
         distinct = {
             trace.generated_ids[: at + 1]: (trace, at, delta) for trace, at, delta in pivots
         }
         for trace, at, delta in distinct.values():
-            ends = [pooled_prefix(trace, at), pooled_prefix(trace, at + 1)]
-            sides = finished(fresh.draw(ends, 100), sampler)
-            again = Effect(at, at + 1, *map(Estimate.of, sides))
+            effect = again(fresh, sampler, trace, at, at + 1)
             tally[name] += 1
-            tally[f"{name}_held"] += again.delta * delta > 0 and again.reaches(0.15)
+            tally[f"{name}_held"] += effect.delta * delta > 0 and effect.reaches(0.15)
 
 
 def measure():

@@ -72,7 +72,7 @@ def test_the_stored_curve_follows_the_chain(run, sql):
 
 def test_a_trace_out_of_budget_is_unresolved_and_the_run_says_so(run, sql):
     out = run("--max-rollouts", 103, "--max-generations", 1).out
-    assert "Unresolved: 1 of 1 trace" in out
+    assert "and 1 unresolved" in out and "1 of 1 trace may hold more" in out
     assert "--max-rollouts" in out
     assert sql("select status, events, rollouts from searches") == [
         {"status": "unresolved", "events": 0, "rollouts": 3}

@@ -83,7 +83,7 @@ def test_processbench_without_its_answers_has_no_gold(cli, outside_data):
     lines = outside_data("traces/processbench.jsonl").read_text().splitlines()
     file = read(*({k: v for k, v in json.loads(line).items() if k != "answer"} for line in lines))
     assert len(file.traces) == 200 and not any(trace.question.answers for trace in file.traces)
-    assert "--pattern or a --judge" in cli("run", "--traces", "t.jsonl").error
+    assert "has no answers" in cli("run", "--traces", "t.jsonl", "--outcome", "success").error
 
 
 def test_openr1s_parallel_lists_are_a_trace_each():

@@ -26,7 +26,7 @@ def signs(sql, run="latest"):
 
 
 def test_a_pattern_is_the_outcome_and_output_names_it(search, cli, sql):
-    assert "--pattern or a --judge" in search().error
+    assert "--pattern or a --judge" in search("--outcome", "success").error
     printed = search("--pattern", "badly", "--outcome-name", "blunder").out
     assert signs(sql) == {"carry": False, "drop": True}
     shown = cli("show").out

@@ -43,6 +43,7 @@ CHANGES = {
     "max_pairs": 7,
     "search": ({"max_rollouts": None}, "bisect"),
     "loops": 9,
+    "outcome": "answer",
     "outcome_name": "eight",
     "max_tokens": 5,
     "max_new_tokens": 15,

@@ -84,7 +84,7 @@ def test_every_field_has_a_declared_column_but_score():
     for name, kind in EVENT_KINDS.items():
         unstored = set(kind.model_fields) - set(TABLES[name].columns)
         effects = {"prob_before", "prob_after", "prob_delta", "is_positive"}
-        is_emitted = name in ("pivotal_token", "thought_anchor")
+        is_emitted = name in ("pivotal_token", "thought_anchor", "decisive_span")
         assert unstored == ({"score"} if is_emitted else {"score", *effects})
     for record in typing.get_args(records.Record):
         fields = {field.name for field in dataclasses.fields(record)}
