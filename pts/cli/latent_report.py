@@ -65,7 +65,11 @@ def print_links(warehouse: Warehouse, run_id: str, *, with_tests: bool) -> None:
         tests = fetch(connection, "from link_tests where run_id = ? order by all", run_id)
     kinds = ", ".join(f"{row['n']:,} {row['link_type']}" for row in counts)
     total = count_of(sum(row["n"] for row in counts), "link")
-    print(f"\n{total}: {kinds}. They are heuristics; see `chains`." if kinds else f"\n{total}.")
+    print(
+        f"\n{total}: {kinds}. They are heuristics; see `links` and `chains`."
+        if kinds
+        else f"\n{total}."
+    )
     for chain in chains:
         labels = (chain[f"{scale}_label"] for scale in ("latent", "token", "sentence"))
         print(printable("  " + " → ".join(f"«{shorten(x, 60)}»" for x in labels if x is not None)))

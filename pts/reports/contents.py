@@ -69,7 +69,8 @@ class TracePage:
             if name
             else ("is right", "is wrong")
         )
-        outcome = {True: yes, False: no, None: "is not graded"}[trace["success"]]
+        said = trace["answer"] and f"ends on «{printable(shorten(trace['answer'], 40))}»"
+        outcome = {True: yes, False: no, None: said or "is not graded"}[trace["success"]]
         own_id = f" (id {printable(shorten(trace['source_id'], 60))})" if trace["source_id"] else ""
         return (
             f"Run {trace['run_id'][:12]} is {trace['run_status']}. This {subject}{own_id} {outcome}"

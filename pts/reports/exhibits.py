@@ -270,8 +270,8 @@ CURVE = Kind(
 ANSWERS = Kind(
     "answers",
     "Chance of each final answer along the trace",
-    "Fitted to all rollouts, with 95% bands. Each Δ is from rollouts of its own. Only a run with "
-    "--outcome answer looks for forks.",
+    "Fitted to all rollouts, with 95% bands. Each Δ is from rollouts of its own. Only a run that "
+    "follows answers looks for forks.",
     template("answers"),
     by=("run_id", "trace_id"),
     chart="answers",

@@ -42,7 +42,7 @@ def curve() -> Spec:
         "encoding": {"x": number("position", "token, counted from the prompt's start", **WHOLE)},
         "resolve": {"scale": {"color": "independent"}},
         "layer": [
-            *_stretches("decisive_span", "prob_delta", "span Δ", "''"),
+            *_stretches("decisive_span", "prob_delta", "''"),
             layer(
                 {"type": "area", "interpolate": "step-after", "color": GREY, "opacity": 0.22},
                 fitted,
@@ -106,7 +106,7 @@ def answers() -> Spec:
     fitted, y = "!datum.event_type", number("prob", "P(answer)", **SHARE)
     name = "isValid(datum.answer) ? truncate(datum.answer, 24) : '(others, or none)'"
     colour = {"field": "name", "type": "nominal", "title": None, "scale": {"range": ANSWERS}}
-    colour |= {"sort": {"field": "place", "op": "min"}}
+    colour |= {"sort": {"field": "place", "op": "min"}, "legend": {"symbolOpacity": 1}}
     return {
         "height": 160,
         "params": [{"name": "selected", "value": ""}],
@@ -118,7 +118,7 @@ def answers() -> Spec:
         "encoding": {"x": number("position", "token, counted from the prompt's start", **WHOLE)},
         "resolve": {"scale": {"color": "independent"}},
         "layer": [
-            *_stretches("answer_fork", "answer_delta", "fork Δ", "datum.name + ' '"),
+            *_stretches("answer_fork", "answer_delta", "'P(' + datum.name + ') '"),
             {
                 "transform": [{"filter": fitted}],
                 "encoding": {"color": colour},
@@ -139,12 +139,12 @@ def answers() -> Spec:
     }
 
 
-def _stretches(kind: str, delta: str, title: str, name: str) -> list[Spec]:
-    """The curve has moved by a stretch's last token, so its shade begins one token early."""
+def _stretches(kind: str, delta: str, name: str) -> list[Spec]:
+    """Each is shaded, with its size written on it."""
     own = [
         {"filter": f"datum.event_type == '{kind}'"},
         *calculate(
-            first="datum.position - 1",
+            first="datum.position - 0.5",
             last="datum.token_end - 0.5",
             middle="(datum.first + datum.last) / 2",
             size=f"{name} + format(datum.{delta}, '+.2f')",
@@ -155,7 +155,7 @@ def _stretches(kind: str, delta: str, title: str, name: str) -> list[Spec]:
         {"type": "rect", "cursor": "pointer", "fillOpacity": 0.8} | outline,
         x={"field": "first"},
         x2={"field": "last"},
-        color=colour_of(kind, "shade", title),
+        color=colour_of(kind, "shade", "") | {"legend": None},
         tooltip=tooltip("label", "position", delta),
     )
     words = {"type": "text", "fontSize": 11, "y": -7 if kind == "answer_fork" else 9}

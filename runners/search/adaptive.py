@@ -77,7 +77,7 @@ def search_all(
     rounds.observe(rollouts.drawn)
     while wishes := rounds.plan():
         rounds.observe((yield from rollouts.draw_more(wishes)))
-    return [rounds.outcome(search) for search in searches]
+    return without_overlaps([rounds.outcome(search) for search in searches])
 
 
 class _Rounds:
@@ -158,7 +158,7 @@ class _Rounds:
             trace=search.trace,
             scale=search.scale,
             status="resolved" if is_resolved else "unresolved",
-            candidates=without_overlaps(candidates),
+            candidates=candidates,
             rollouts=search.spent,
             expected_missed=expected(doubts),
         )

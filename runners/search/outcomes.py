@@ -48,14 +48,31 @@ class Outcome:
     expected_missed: float | None = None
 
 
-def without_overlaps(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """A finding that overlaps a narrower one gives way to it."""
-    kept: list[Move] = []
-    findings = (candidate for candidate in candidates if candidate.is_finding)
-    for found in sorted(findings, key=lambda c: (c.is_span, c.end - c.start, -c.sign)):
-        if not any(found.move.overlaps(move) for move in kept):
-            kept.append(found.move)
+def without_overlaps(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """A span gives way to any narrower finding that it overlaps, at either scale.
+
+    So does a step that moves one answer to the same step, as it moves another.
+    """
+    found = [(n, c) for n, own in enumerate(outcomes) for c in own.candidates if c.is_finding]
+    kept: list[tuple[int, Candidate]] = []
+    for number, new in sorted(
+        found, key=lambda f: (f[1].end - f[1].start, f[1].is_span, -f[1].sign)
+    ):
+        trace_id = outcomes[number].trace.trace_id
+        rivals = (
+            c
+            for n, c in kept
+            if n == number or (new.is_span and outcomes[n].trace.trace_id == trace_id)
+        )
+        if not any(new.move.overlaps(rival.move) for rival in rivals):
+            kept.append((number, new))
     return [
-        replace(c, verdict="narrowed") if c.is_finding and c.move not in kept else c
-        for c in candidates
+        replace(
+            own,
+            candidates=[
+                replace(c, verdict="narrowed") if c.is_finding and (n, c) not in kept else c
+                for c in own.candidates
+            ],
+        )
+        for n, own in enumerate(outcomes)
     ]

@@ -26,13 +26,13 @@ def report(
         fitted = Fitted(trace, rollouts, settings.prob_threshold, moves)
         move_chance = fitted.move_chance(of_answers=settings.follows_answers)
         sentences = {s.token_start: s for s in effects.sentences if s.trace_id == trace.trace_id}
-        events: dict[str, MeasuredEvent] = {}  # two scales can find one stretch
+        events: dict[str, MeasuredEvent] = {}  # a sentence of one token forks at both scales
         for outcome in sorted(outcomes, key=lambda outcome: outcome.scale != "token"):
-            own = []
             for candidate in outcome.candidates:
-                event = _event(found, outcome, candidate, sentences, effects, spellings)
-                own += [events.setdefault(event.event_id, event)] if event else []
+                if event := _event(found, outcome, candidate, sentences, effects, spellings):
+                    events.setdefault(event.event_id, event)
                 yield _decision(outcome, candidate, event, effects)
+        for outcome in outcomes:
             yield Search(
                 run_id=trace.run_id,
                 trace_id=trace.trace_id,
@@ -42,7 +42,7 @@ def report(
                 rollouts=outcome.rollouts,
                 expected_missed=outcome.expected_missed,
                 canonical_answer=canonical_answer(trace.answer),
-                conclusion=_conclusion(own, move_chance),
+                conclusion=_conclusion(list(events.values()), move_chance),
                 band=fitted.band,
                 move_chance=move_chance,
             )

@@ -4,9 +4,9 @@ with drawn as (
     select * replace (is_hit as success) from effect_rollouts where $chosen
 ),
 answers as (
-    select event_id, side, {answer: answer, success: success, rollouts: count(*)} as tally
+    select event_id, side, {answer: min(answer), success: success, rollouts: count(*)} as tally
     from drawn
-    group by event_id, side, answer, success
+    group by event_id, side, coalesce(canonical_answer, answer), success
 ),
 tallies as (
     select event_id, side, list(tally order by tally.rollouts desc, tally)[:4] as answers

@@ -39,6 +39,7 @@ select
     rollout.finish_reason,
     rollout.forced_text is not null as is_forced,
     rollout.forced_text,
+    rollout.canonical_answer,
     if(
         sides.canonical_answer is null,
         rollout.success,

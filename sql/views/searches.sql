@@ -1,5 +1,5 @@
--- One row per run, trace and scale searched. conclusion is 'explained' (a finding or a fork stands),
--- 'still' or 'unresolved'. move_chance is the chance that its curve leaves every band of the width
+-- One row per run, trace and scale searched. conclusion is the trace's: 'explained' (a finding or a
+-- fork stands), 'still' or 'unresolved'. move_chance is the chance that its curve leaves every band of the width
 -- band; it is at most 0.1 where it is still. status is about single steps: 'resolved', 'unresolved'
 -- (it may hold more than was found) or 'unchecked' (bisection cannot tell). rollouts leaves out the
 -- baseline and the fixed batches, and counts a shared rollout for the first trace that asked.

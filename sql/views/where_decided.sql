@@ -7,7 +7,7 @@ with searched as (
     select
         run_id,
         trace_id,
-        arg_min(conclusion, list_position(['explained', 'unresolved', 'still'], conclusion)) as conclusion,
+        any_value(conclusion) as conclusion,
         any_value(success) as success,
         any_value(canonical_answer) as canonical_answer
     from stored.searches

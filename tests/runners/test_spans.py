@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pts.runners.search.blocks import Blocks
 from pts.runners.search.curve import Draws
 from pts.runners.search.effects import search_effects
-from pts.runners.search.outcomes import Candidate, without_overlaps
+from pts.runners.search.outcomes import Candidate, Outcome, without_overlaps
 from pts.runners.search.stretches import floors_of, narrowest
 from pts.runners.search.tree import Step
 from pts.runners.settings import RunSettings
@@ -123,11 +123,22 @@ def test_the_narrowest_move_equals_a_look_at_every_pair(seed):
         assert (found.width[row] if found.exists[row] else None) == min(widths, default=None)
 
 
-def test_a_span_gives_way_to_a_step_within_it():
-    span = Candidate(start=2, end=9, sign=1, is_span=True, verdict="confirmed")
-    steps = [Candidate(start=at, end=at + 1, sign=1, verdict="confirmed") for at in (4, 9)]
-    assert [c.verdict for c in without_overlaps([span, steps[0]])] == ["narrowed", "confirmed"]
-    assert without_overlaps([span, steps[1]]) == [span, steps[1]]
+def test_a_span_gives_way_to_what_is_narrower_in_its_trace_and_a_step_never_does():
+    trace = simulation.trace_of([])
+
+    def verdicts(*searches):
+        outcomes = [
+            Outcome(trace=trace, scale="", status="resolved", candidates=own) for own in searches
+        ]
+        return [c.verdict[0] for outcome in without_overlaps(outcomes) for c in outcome.candidates]
+
+    def found(start, end, is_span=False):
+        return Candidate(start=start, end=end, sign=1, is_span=is_span, verdict="confirmed")
+
+    span = found(2, 9, is_span=True)
+    assert verdicts([span, found(4, 5)]) == verdicts([span], [found(4, 7)]) == ["n", "c"]
+    assert verdicts([span, found(9, 10)]) == verdicts([span], [found(0, 20)]) == ["c", "c"]
+    assert verdicts([found(4, 5)], [found(0, 20)], [span]) == ["c", "c", "n"]
 
 
 def test_real_curves_are_explained(outside_data):

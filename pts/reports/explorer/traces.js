@@ -141,7 +141,7 @@ function traceText({ trace, tokens }, events, selected, onPick) {
     let parent = sentence ?? text;
     const [at, pivot] = [index + trace.prompt_length, pivots.get(index)];
     for (const event of stretches.filter(({ token_start }) => token_start === at)) {
-      const size = [arrow(event.shade), event.answer?.slice(0, 20), signed(deltaOf(event))].filter(Boolean).join(" ");
+      const size = [arrow(event.shade), event.answer && `P(${event.answer.slice(0, 20)})`, signed(deltaOf(event))].filter(Boolean).join(" ");
       parent.append(button("button.anchor", event, { background: colourAt(event.event_type, event.shade) }, size));
     }
     // A stretch may begin or end inside a sentence, so it is shaded in pieces.
