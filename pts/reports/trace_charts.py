@@ -105,7 +105,7 @@ def answers() -> Spec:
     """A line for each answer, with forks shaded behind them."""
     fitted, y = "!datum.event_type", number("prob", "P(answer)", **SHARE)
     name = "isValid(datum.answer) ? truncate(datum.answer, 24) : '(others, or none)'"
-    colour = {"field": "name", "type": "nominal", "title": None, "scale": {"range": ANSWERS}}
+    colour: Spec = {"field": "name", "type": "nominal", "title": None, "scale": {"range": ANSWERS}}
     colour |= {"sort": {"field": "place", "op": "min"}, "legend": {"symbolOpacity": 1}}
     return {
         "height": 160,
