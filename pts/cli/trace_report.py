@@ -67,9 +67,7 @@ def _trace(page: TracePage, width: int) -> list[Text]:
     for number, finding in enumerate(page.findings, start=1):
         lines += _effect(finding, f"[{number}] ")
         if finding.event["event_id"] == trace["deciding_event_id"]:
-            is_lost = trace["success"] is False and not (
-                trace["outcome"] or finding.event["answer"]
-            )
+            is_lost = trace["is_lost"] and not trace["outcome"]
             lines.append(
                 Text(f"    this is where it was {'lost' if is_lost else 'decided'}", "bold")
             )

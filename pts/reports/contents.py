@@ -70,6 +70,7 @@ class TracePage:
             else ("is right", "is wrong")
         )
         said = trace["answer"] and f"ends on «{printable(shorten(trace['answer'], 40))}»"
+        said = said or (trace["follows"] == "answer" and "has none that can be read")
         outcome = {True: yes, False: no, None: said or "is not graded"}[trace["success"]]
         own_id = f" (id {printable(shorten(trace['source_id'], 60))})" if trace["source_id"] else ""
         return (

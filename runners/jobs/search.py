@@ -135,7 +135,7 @@ class Search(QuestionJob[RunSettings]):
                 raise UnsuitableQuestionError(
                     "its answer is too long for a built-in grader"
                     if question.answers
-                    else "it has no answer"
+                    else "it has no answer to grade by; --outcome answer needs none"
                 )
             rollouts = self.rollouts_of(task, self.prompt(task.unit))
             traces = yield from self.traces(task.unit, rollouts, rejects)

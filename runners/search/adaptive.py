@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pts.runners.backend import Prefix, TokenIds
+from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.rollouts import Draw, Rollouts
 from pts.runners.scheduling import Steps
 from pts.runners.search.beliefs import (
@@ -22,6 +23,7 @@ from pts.runners.search.beliefs import (
     Contrast,
     Fit,
     expected,
+    standing,
 )
 from pts.runners.search.confirmation import Confirmation, next_share
 from pts.runners.search.lengths import Lengths
@@ -36,6 +38,7 @@ _FOCUS = 2
 _DOUBT_BESIDE_A_CANDIDATE = 3 * MISSED_PER_TRACE  # its own test will settle much of the rest
 _DOUBT_OF_A_STRETCH = 0.06
 _DOUBT_OF_A_FURTHER_STRETCH = 0.3  # once a trace has a finding
+_HURRY_AT = 0.6
 _OVERHEAD = 0.1  # what any rollout costs, as a share of the longest
 
 
@@ -55,18 +58,19 @@ class TraceSearch:
     contrast: Contrast
     budget: Budget
     tests: dict[Move, Confirmation] = field(default_factory=dict)
-    """Traces that agree through a move's end hold the same test of it."""
+    """Traces that agree through a move's end hold the same test of it, and of a fork if they
+    also end on one answer."""
     lengths: Lengths = field(default_factory=Lengths)
     spent: int = 0
 
     @property
     def found(self) -> list[Move]:
-        return [move for move, test in self.tests.items() if test.is_confirmed]
+        return standing(self.tests)
 
     @property
     def is_hurried(self) -> bool:
-        """Whether half of its budget has gone, with nothing to show."""
-        return self.budget.left < self.spent and not self.found
+        """Whether so little is left that a wide span now is better than a narrow one later."""
+        return self.budget.left < _HURRY_AT * self.spent
 
 
 def search_all(
@@ -110,7 +114,7 @@ class _Rounds:
     def _confirm(self, test: Confirmation) -> bool:
         move, holders = self._holders[test]
         # A span may yet give way to a step within it, so only steps count as discoveries.
-        found = min(sum(not s.tests[other].is_span for other in s.found) for s in holders)
+        found = min(len({m.start for m in s.found if not s.tests[m].is_span}) for s in holders)
         for search in holders if test.passes(found) else ():
             is_wanted = not test.is_span or move in self._agenda(search)[1]
             least = CONFIRM_A_SPAN_AT if test.is_span else CONFIRM_AT
@@ -141,7 +145,9 @@ class _Rounds:
         candidates = []
         for move, test in sorted(search.tests.items()):
             is_doubtful = not test.is_span and doubts[belief.place(move)] > MISSED_PER_TRACE
-            verdict: Ruling = "undecided" if move in pursued or is_doubtful else "rejected"
+            verdict: Ruling = (
+                "undecided" if move in (*pursued, *steps) or is_doubtful else "rejected"
+            )
             candidates.append(
                 Candidate(
                     **move._asdict(),
@@ -167,7 +173,9 @@ class _Rounds:
         """Return the doubts of untested steps, the moves to test, and whether to seek a stretch."""
         fit = self._fit(search)
         doubts, steps = fit.belief.unsettled(search.tests)
-        outlook = fit.outlook(search.tests, steps, doubts, is_hurried=search.is_hurried)
+        if search.is_hurried and (surest := fit.surest(search.tests)):
+            return np.zeros_like(doubts), [surest], False
+        outlook = fit.outlook(search.tests, steps, doubts)
         doubts[:, fit.belief.within(steps)] = 0
         pursued = [*steps, *outlook.pursued]
         is_wanted = outlook.doubt > (
@@ -207,6 +215,7 @@ class _Rounds:
             other
             for other in self._searches
             if other.scale == search.scale and other.trace.generated_ids[: move.end] == path
+            if move.answer is None or _answer_of(other) == _answer_of(search)
             if (own := other.contrast.step_of(move)) and (own.is_target, own.width) == kind
         ]
         test = Confirmation(
@@ -220,6 +229,10 @@ class _Rounds:
         for holder in holders:
             holder.tests[move] = test
             self._fits.pop(holder, None)
+
+
+def _answer_of(search: TraceSearch) -> str | None:
+    return canonical_answer(search.trace.answer)
 
 
 def _spread(gains: Array, count: int) -> np.ndarray:

@@ -26,7 +26,7 @@ class Belief:
     """Both arrays are [followed, steps, 2], with up and then down."""
 
     followed: Sequence[str | None]
-    """Answers, or None for success."""
+    """Answers, or None for success. The trace's own comes first, and is tested if it can be."""
     steps: Sequence[Step]
     reaches: Array
     """The chance that the step moves V that way by the threshold."""
@@ -51,12 +51,13 @@ class Belief:
         """
         is_open = np.ones(self.reaches.shape, bool)
         is_open &= np.array([s.is_target or s.width > 1 for s in self.steps], bool)[:, None]
-        worths = self.reaches * np.array([1.05, 1])  # of two alike, the answer that gains
+        worths = self.reaches.copy()
+        worths[0] *= 2
         for move, test in tests.items():
             if not test.is_span:
                 is_open[self.place(move)] &= test.is_open
                 is_open[:, self.place(move)[1]] &= not test.is_confirmed
-                worths[self.place(move)] += 1
+                worths[self.place(move)] += 2
         may_be_clear = (self.reaches >= _NAME_AT) & (self.is_clear > MISSED_PER_TRACE / 2)
         worths *= is_open & (may_be_clear | (self.reaches >= CONFIRM_AT))
         pursued = []
@@ -65,6 +66,13 @@ class Belief:
                 which, side = divmod(int(worths[:, index].argmax()), 2)
                 pursued.append(Move(step.start, step.end, SIGNS[side], self.followed[which]))
         return self.is_clear * is_open, pursued
+
+
+def standing(tests: Tests) -> list[Move]:
+    """Return the confirmed moves, less any span in which a step is confirmed too."""
+    found = [move for move, test in tests.items() if test.is_confirmed]
+    steps = [move for move in found if not tests[move].is_span]
+    return [move for move in found if move in steps or not any(map(move.overlaps, steps))]
 
 
 def expected(doubts: Array) -> float:
@@ -90,10 +98,12 @@ class Fit(Protocol):
         """Return the chance that it reaches the threshold."""
         ...
 
-    def outlook(
-        self, tests: Tests, steps: Sequence[Move], doubts: Array, *, is_hurried: bool
-    ) -> Outlook:
+    def outlook(self, tests: Tests, steps: Sequence[Move], doubts: Array) -> Outlook:
         """`steps` are being tested, and `doubts` are those of all single steps."""
+        ...
+
+    def surest(self, tests: Tests) -> Move | None:
+        """Return a stretch that likely holds a clear move with no finding, however wide it is."""
         ...
 
     def gains(self, doubts: Array, taken: Sequence[Move] | None) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pts.runners.search.beliefs import Belief, Outlook, Tests
+from pts.runners.search.beliefs import Belief, Outlook, Tests, standing
 from pts.runners.search.curve import CLEAR, NEARLY_CLEAR, Draws
 from pts.runners.search.prior import Array
 from pts.runners.search.stretches import Narrowest, best_stretch, floors_of, holds, narrowest
@@ -12,7 +12,6 @@ from pts.runners.search.tree import Move
 
 _NAME_AT, _DROP_AT = 0.8, 0.5
 """The chances of holding a move at which a stretch's test begins, and ends."""
-_NAME_IN_A_HURRY_AT, _DROP_IN_A_HURRY_AT = 0.4, 0.2
 _STEP_DOUBT_IN_A_SPAN = 0.3
 
 
@@ -31,27 +30,34 @@ class CurveFit:
             return float(self.belief.reaches[self.belief.place(move)])
         return float((self._moves(move) >= self._threshold).mean())
 
-    def outlook(
-        self, tests: Tests, steps: Sequence[Move], doubts: Array, *, is_hurried: bool
-    ) -> Outlook:
-        """In a hurry, a stretch may be wider than it need be, and hold steps still in doubt."""
-        taken = [move for move, test in tests.items() if test.is_confirmed]
-        taken += [] if is_hurried else steps
-        size = CLEAR if is_hurried else NEARLY_CLEAR
-        pursued: list[Move] = []
+    def outlook(self, tests: Tests, steps: Sequence[Move], doubts: Array) -> Outlook:
+        found, pursued = standing(tests), list[Move]()
         for move in (move for move, test in tests.items() if test.is_span and test.is_open):
-            if not any(move.overlaps(other) for other in taken):
-                fewest, moves = self._fewest(taken, size), self._moves(move)[:, None]
-                (chance,) = holds(moves, np.array(self._width(move)), fewest, self._threshold)
-                if chance >= (_DROP_IN_A_HURRY_AT if is_hurried else _DROP_AT):
+            # Its test goes on inside a wider span, whose place it would take.
+            others = [m for m in found if not (tests[m].is_span and m.contains(move))]
+            others += [*steps, *pursued]
+            if not any(map(move.overlaps, others)):
+                moves, width = self._moves(move)[:, None], np.array(self._width(move))
+                if holds(moves, width, self._fewest(others), self._threshold)[0] >= _DROP_AT:
                     pursued.append(move)
-                    taken.append(move)
+        taken = [*found, *steps, *pursued]
         doubt = max(float(own.exists.mean()) for own in self._narrowest(taken, CLEAR))
-        least = _NAME_IN_A_HURRY_AT if is_hurried else _NAME_AT
-        if pursued or not (best := self._best(taken, tests, size, least)):
+        if pursued or not (best := self._best(taken, tests, self._fewest(taken), NEARLY_CLEAR)):
             return Outlook(doubt, pursued)
         inside = doubts[:, self.belief.within([best])].sum(axis=(1, 2)).max()
-        return Outlook(doubt, (), best if is_hurried or inside <= _STEP_DOUBT_IN_A_SPAN else None)
+        return Outlook(doubt, (), best if inside <= _STEP_DOUBT_IN_A_SPAN else None)
+
+    def surest(self, tests: Tests) -> Move | None:
+        found, clear = standing(tests), CLEAR * self._threshold
+        chances = [
+            ((self._moves(move) >= clear).mean(), move)
+            for move, test in tests.items()
+            if test.is_span and test.is_open and not any(map(move.overlaps, found))
+        ]
+        if chances and max(chances)[0] >= _DROP_AT:
+            return max(chances)[1]
+        best = self._best(found, tests, np.full(len(self._draws[0].on), np.inf), CLEAR)
+        return best if best and (self._moves(best) >= clear).mean() >= _DROP_AT else None
 
     def gains(self, doubts: Array, taken: Sequence[Move] | None) -> Array:
         """That is the squared covariance of its outcome with "a clear move covers this step"."""
@@ -85,20 +91,22 @@ class CurveFit:
             ]
         return self._known[key]
 
-    def _fewest(self, taken: Sequence[Move], size: float) -> np.ndarray:
+    def _fewest(self, taken: Sequence[Move]) -> np.ndarray:
         """Return each draw's w, for the answer that moves most sharply."""
-        widths = (own.width for own in self._narrowest(taken, size))
+        widths = (own.width for own in self._narrowest(taken, NEARLY_CLEAR))
         return min(widths, key=lambda width: float(np.median(width)))
 
-    def _best(self, taken: Sequence[Move], tests: Tests, size: float, least: float) -> Move | None:
+    def _best(
+        self, taken: Sequence[Move], tests: Tests, fewest: np.ndarray, aim: float
+    ) -> Move | None:
         floors, steps, options = floors_of(self.belief.within(taken)), self.belief.steps, []
         for answer, draws in zip(self.belief.followed, self._draws, strict=True):
             tried = [self._boundaries(move) for move in tests if move.answer == answer]
-            fewest = self._fewest(taken, size)
-            best = best_stretch(draws, self._steps_before, floors, fewest, self._threshold, tried)
-            if best and best.chance >= least:
+            sizes = self._threshold, aim * self._threshold
+            best = best_stretch(draws, self._steps_before, floors, fewest, sizes, tried)
+            if best and best.chance >= _NAME_AT:
                 move = Move(steps[best.first].start, steps[best.last - 1].end, best.sign, answer)
-                options.append((best.worth + 0.05 * best.sign, move))  # rather the one that gains
+                options.append((best.worth + 0.1 * (answer == self.belief.followed[0]), move))
         return max(options)[1] if options else None
 
     def _boundaries(self, move: Move) -> tuple[int, int]:

@@ -86,7 +86,9 @@ class CurveModel:
         peaks: Counter[str | None] = Counter()
         for start in range(0, len(given), _NEIGHBOURS // 2):
             peaks |= Counter(given[start : start + _NEIGHBOURS])
+        del peaks[None]
         common = [answer for answer, n in peaks.most_common() if n >= _FEWEST_AMONG_THEM]
+        common = common or [answer for answer, _ in peaks.most_common(1)]
         kept = dict.fromkeys(filter(None, [canonical_answer(self.trace.answer), *wanted]))
         ranked = kept | dict.fromkeys(filter(None, common))
         return [*ranked][: max(MOST_ANSWERS, len(kept))]

@@ -30,8 +30,8 @@ class Fitted:
         self.band = round(CLEAR * threshold, 9)
 
     def move_chance(self, *, of_answers: bool) -> float | None:
-        """Return the chance that the curve, or some answer's, leaves a band of that width."""
-        curves = self._of_answers[: len(self._answers)] if of_answers else [self._of_success]
+        """Return the chance that the curve, or any of the answers, leaves a band so wide."""
+        curves = self._of_answers if of_answers else [self._of_success]
         rng = np.random.default_rng(0)
         draws = (curve.draw(2 * DRAWS, rng) for curve in curves)
         chances = ((np.ptp(d.levels[d.on], axis=1) >= self.band).mean() for d in draws)

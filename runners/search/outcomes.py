@@ -49,9 +49,9 @@ class Outcome:
 
 
 def without_overlaps(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """A span gives way to any narrower finding that it overlaps, at either scale.
+    """A finding gives way to a narrower one of its search that it overlaps.
 
-    So does a step that moves one answer to the same step, as it moves another.
+    A span also gives way to a narrower span of its trace's other scale.
     """
     found = [(n, c) for n, own in enumerate(outcomes) for c in own.candidates if c.is_finding]
     kept: list[tuple[int, Candidate]] = []
@@ -62,7 +62,7 @@ def without_overlaps(outcomes: Sequence[Outcome]) -> list[Outcome]:
         rivals = (
             c
             for n, c in kept
-            if n == number or (new.is_span and outcomes[n].trace.trace_id == trace_id)
+            if n == number or (new.is_span and c.is_span and outcomes[n].trace.trace_id == trace_id)
         )
         if not any(new.move.overlaps(rival.move) for rival in rivals):
             kept.append((number, new))

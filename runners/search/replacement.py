@@ -80,10 +80,11 @@ class _Fit:
     def chance(self, move: Move) -> float:
         return float(self.belief.reaches[self.belief.place(move)])
 
-    def outlook(
-        self, tests: Tests, steps: Sequence[Move], doubts: Array, *, is_hurried: bool
-    ) -> Outlook:
+    def outlook(self, tests: Tests, steps: Sequence[Move], doubts: Array) -> Outlook:
         return Outlook()
+
+    def surest(self, tests: Tests) -> Move | None:
+        return None
 
     def gains(self, doubts: Array, taken: Sequence[Move] | None) -> Array:
         """Favour the side of a doubtful sentence that has had fewer rollouts."""

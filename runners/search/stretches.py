@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pts.runners.search.curve import NEARLY_CLEAR, Draws
+from pts.runners.search.curve import Draws
 from pts.runners.search.prior import Array
 
 SIGNS = (1, -1)
@@ -49,7 +49,7 @@ class Stretch(NamedTuple):
     chance: float
     """That it holds the move."""
     worth: float
-    """That it does so with enough to spare for a quick test."""
+    """That it also moves by the size aimed at."""
 
 
 def floors_of(is_taken: np.ndarray) -> np.ndarray:
@@ -88,10 +88,14 @@ def best_stretch(
     steps_before: np.ndarray,
     floors: np.ndarray,
     fewest: np.ndarray,
-    threshold: float,
+    sizes: tuple[float, float],
     tried: Sequence[tuple[int, int]],
 ) -> Stretch | None:
-    """Of those with two steps or more. Among equally likely ones, it is the narrowest."""
+    """Of those with two steps or more. Among equally likely ones, it is the narrowest.
+
+    `sizes` are the threshold, and the move that would be quick to confirm.
+    """
+    threshold, aim = sizes
     values = draws.levels.astype(np.float32)[draws.on]
     mean, widths = values.mean(axis=0), steps_before - steps_before[:, None]
     is_fit = (np.abs(mean - mean[:, None]) >= threshold) & (widths > 1)
@@ -103,7 +107,9 @@ def best_stretch(
         return None
     signs, widths = np.sign(mean[last] - mean[first]), widths[first, last]
     moves = signs * (values[:, last] - values[:, first])
-    worths = holds(moves, widths, fewest, NEARLY_CLEAR * threshold)
+    worths = holds(moves, widths, fewest, aim)
     chances = holds(moves, widths, fewest, threshold)
-    best = (worths + chances - 0.02 * np.log(widths)).argmax()
+    # Where no w limits the width, its price alone must.
+    price = 0.02 if np.isfinite(fewest).all() else 0.15
+    best = (worths + chances - price * np.log(widths)).argmax()
     return Stretch(int(first[best]), int(last[best]), int(signs[best]), chances[best], worths[best])

@@ -40,6 +40,9 @@ class Move(NamedTuple):
     answer: str | None = None
     """The answer whose chance it is, or None for success."""
 
+    def contains(self, other: "Move") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
     def overlaps(self, other: "Move") -> bool:
         return self.start < other.end and other.start < self.end
 

@@ -29,6 +29,7 @@ ranked as (
         len(traces.token_offsets) as length,
         effects.largest,
         decided.conclusion,
+        decided.is_lost,
         decided.event_id as deciding_event_id,
         row_number() over (
             partition by pages.run_id

@@ -1,7 +1,8 @@
 -- One row per run and searched trace: where its answer was decided. That is its largest finding or
 -- fork toward the way it ended, and for a wrong answer it is where that was lost (is_lost). Of two
 -- that overlap, it is the narrower, if that holds four fifths of the move. The place is null if
--- nothing moved that way. A 'still' trace was settled from the prompt on, at prob_at_start.
+-- nothing moved that way. A 'still' trace was settled from the prompt on, at prob_at_start
+-- for success, and answer_prob_at_start for its own answer.
 create or replace view where_decided as
 with searched as (
     select
@@ -53,7 +54,13 @@ select
     searched.success,
     searched.conclusion,
     curves.probs[1] as prob_at_start,
-    coalesce(not searched.success and not chosen.is_positive, false) as is_lost,
+    own.probs[1] as answer_prob_at_start,
+    -- A fork may only lead from one wrong answer to another.
+    coalesce(not searched.success and coalesce(
+        not chosen.is_positive,
+        curves.probs[chosen.token_start - traces.prompt_length + 1]
+        - curves.probs[chosen.token_end - traces.prompt_length + 1] >= chosen.size / 2
+    ), false) as is_lost,
     chosen.event_id,
     chosen.event_type,
     chosen.token_start,
@@ -67,5 +74,10 @@ select
 from searched
 left join chosen using (run_id, trace_id)
 left join stored.curves as curves using (run_id, trace_id)
+left join (
+    select run_id, trace_id, probs
+    from stored.answer_curves
+    inner join searched using (run_id, trace_id, canonical_answer)
+) as own using (run_id, trace_id)
 left join (select * exclude (run_id) from stored.traces) as traces using (trace_id)
 left join runs using (run_id);

@@ -154,3 +154,32 @@ def test_a_question_that_always_gets_one_answer_is_skipped(cli):
     assert "50 of 50 answers were '8', over --max-prob" in cli("run", *flags).out
     assert "--search bisect cannot go with" in cli("run", *flags, "--search", "bisect").error
     assert "has no answers" in cli("run", *flags, "--outcome", "success").error
+
+
+def explain_on(cli, chain, responses, *flags, **fields):
+    chain |= {word: {toys.EOS: 1.0} for word in ("7", "8", "9", "um", toys.EOS)}
+    records = [LOST | fields | {"response": response} for response in responses]
+    flags = ["--model", toys.save(toys.markov_model(chain), "own"), *thinker.SAMPLER, *flags]
+    assert cli("run", "--traces", write_jsonl("t.jsonl", records), *flags).code == 0
+
+
+def test_a_step_that_two_answers_gain_from_decides_the_traces_of_both(cli, sql):
+    chain = {"<unk>": {"go": 0.05, "stay": 0.95}, "go": {"7": 0.6, "8": 0.4}, "stay": {"9": 1.0}}
+    explain_on(cli, chain, ["go 8", "go 7"])
+    gains = sql("select answer from answer_forks where trim(label) = 'go' order by answer")
+    assert gains == [{"answer": "7"}, {"answer": "8"}]
+
+
+def test_a_fork_loses_an_answer_only_if_success_falls_across_it(cli, sql):
+    chain = {"<unk>": {"left": 0.9, "right": 0.1}, "left": {"8": 0.9, "7": 0.1}}
+    chain["right"] = {"so": 1.0}
+    chain["so"] = {"9": 0.95, "7": 0.05}
+    explain_on(cli, chain, ["left 7", "right so 7"], "--outcome", "answer", answer=8)
+    rows = sql("from where_decided join traces using (trace_id) order by generation_index")
+    assert [(row["label"], row["is_lost"]) for row in rows] == [(" 7", True), (" 7", False)]
+
+
+def test_a_trace_that_turns_to_giving_no_answer_is_not_still(cli, sql):
+    chain = {"<unk>": {"go": 0.55, "7": 0.15, "8": 0.15, "9": 0.15}, "go": {"um": 1.0}}
+    explain_on(cli, chain, ["go um"])
+    assert sql("select conclusion from searches") != [{"conclusion": "still"}]

@@ -123,7 +123,7 @@ def test_the_narrowest_move_equals_a_look_at_every_pair(seed):
         assert (found.width[row] if found.exists[row] else None) == min(widths, default=None)
 
 
-def test_a_span_gives_way_to_what_is_narrower_in_its_trace_and_a_step_never_does():
+def test_a_span_gives_way_to_a_step_of_its_scale_and_to_a_narrower_span():
     trace = simulation.trace_of([])
 
     def verdicts(*searches):
@@ -136,9 +136,9 @@ def test_a_span_gives_way_to_what_is_narrower_in_its_trace_and_a_step_never_does
         return Candidate(start=start, end=end, sign=1, is_span=is_span, verdict="confirmed")
 
     span = found(2, 9, is_span=True)
-    assert verdicts([span, found(4, 5)]) == verdicts([span], [found(4, 7)]) == ["n", "c"]
-    assert verdicts([span, found(9, 10)]) == verdicts([span], [found(0, 20)]) == ["c", "c"]
-    assert verdicts([found(4, 5)], [found(0, 20)], [span]) == ["c", "c", "n"]
+    assert verdicts([span, found(4, 5)]) == verdicts([span], [found(4, 7, True)]) == ["n", "c"]
+    assert verdicts([span, found(9, 10)]) == verdicts([span], [found(4, 7)]) == ["c", "c"]
+    assert verdicts([found(4, 5)], [found(0, 20)]) == ["c", "c"]
 
 
 def test_real_curves_are_explained(outside_data):

@@ -24,4 +24,4 @@ def _canonical(value: str) -> str:
         return f"{number.value}{'%' * number.is_percent}"
     if _PROSE.fullmatch(value):
         return " ".join(words(value)) or value
-    return as_latex(value).replace(" ", "")
+    return re.sub(r"\^\{(\w)\}", r"^\1", as_latex(value).replace(" ", ""))
