@@ -17,7 +17,7 @@ from tests.benchmarks.scores import figures, in_parallel, real_curves
 SEEDS = range(100, 110)
 STRIDES, SAMPLES, SIZES = (1, 2, 4), (5, 10, 15, 20, 30, 40, 60, 100, 200, 400), (0.2, 0.25, 0.3)
 PENALTIES = WIDTHS = 2.0 ** np.arange(1, 8)
-BUDGETS = (400, 500, 600, 700, 800, 1000, 1400, 2000)
+BUDGETS = (800, 1200, 1600, 2000)
 FOLDS = 5
 
 
