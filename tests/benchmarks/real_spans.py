@@ -1,7 +1,8 @@
 """Whether the spans that SmolLM2's answers give hold up on 100 fresh rollouts a side.
 
-The starter questions are searched at the default settings, seed after seed, until there are 20
-spans. One that several traces share counts once.
+The starter questions are searched, seed after seed, until there are 20 spans. One that several
+traces share counts once. The settings are the defaults, but for a limit of 64 tokens: without it a
+question can take a quarter of an hour.
 """
 
 from collections import Counter
@@ -64,7 +65,9 @@ def measure():
         for seed in count(42):
             prompt = STARTER_BUDGET["system_prompt"]
             job = Search(
-                RunSettings(system_prompt=prompt, device="cpu", seed=seed), None, Observer()
+                RunSettings(system_prompt=prompt, max_new_tokens=64, device="cpu", seed=seed),
+                None,
+                Observer(),
             )
             job.load()
             job.begin(manifest_of(job, ()), job.today)
