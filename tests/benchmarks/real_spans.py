@@ -1,13 +1,13 @@
 """Whether the spans that SmolLM2's answers give hold up on 100 fresh rollouts a side.
 
-The starter questions are searched, seed after seed, until there are 20 spans. One that several
-traces share counts once. The settings are the defaults, but for a limit of 64 tokens: without it a
-question can take a quarter of an hour.
+A search of a sum gives a span only every few minutes. So two starter questions are searched, and
+the rest of 20 spans come from a behaviour in short texts, whose chance drifts more often: that the
+word "and" is written. One that several traces share counts once.
 """
 
+import tempfile
 from collections import Counter
 from dataclasses import replace
-from itertools import count
 
 from pts.runners.driver import manifest_of
 from pts.runners.job import Task
@@ -19,9 +19,14 @@ from pts.runners.search.tree import pooled_prefix
 from pts.runners.settings import STARTER_BUDGET, RunSettings
 from pts.schema import records
 from pts.schema.events import DecisiveSpanEvent
+from tests.samples import write_jsonl
 from tests.simulation import finished
 
 SPANS = 20
+SUMS = {"system_prompt": STARTER_BUDGET["system_prompt"], "max_new_tokens": 64, "max_examples": 2}
+BEHAVIOUR = {"pattern": r"\band\b", "max_new_tokens": 20, "max_generations": 4}
+TOPICS = """rivers bees Paris chess bread trains volcanoes jazz owls glass tea Mars wool bridges rain
+    salt maps clocks whales paper deserts violins rice ice coins forests kites honey wind lamps"""
 
 
 def rollouts_apart(job, number, name, budget):
@@ -59,20 +64,20 @@ def check_question(job, number, tally):
         print(f"  {span.prob_delta:+.2f}, afresh {effect.delta:+.2f}: {span.label!r}", flush=True)
 
 
+def check(settings, tally):
+    job = Search(RunSettings(**settings, device="cpu"), None, Observer())
+    job.load()
+    job.begin(manifest_of(job, ()), job.today)
+    for number in range(len(job.units)):
+        if tally["spans"] < SPANS:
+            check_question(job, number, tally)
+            print(f"question {number + 1}:", dict(tally), flush=True)
+
+
 def measure():
     tally = Counter()
-    with using_threads(1):
-        for seed in count(42):
-            prompt = STARTER_BUDGET["system_prompt"]
-            job = Search(
-                RunSettings(system_prompt=prompt, max_new_tokens=64, device="cpu", seed=seed),
-                None,
-                Observer(),
-            )
-            job.load()
-            job.begin(manifest_of(job, ()), job.today)
-            for number in range(len(job.units)):
-                check_question(job, number, tally)
-                print(f"seed {seed}, question {number + 1}:", dict(tally), flush=True)
-                if tally["spans"] >= SPANS:
-                    return {"90% of spans hold": tally["held"] >= 0.9 * tally["spans"]}
+    with using_threads(1), tempfile.TemporaryDirectory() as folder:
+        check(SUMS, tally)
+        prompts = [{"prompt": f"Tell me about {topic}."} for topic in TOPICS.split()]
+        check(BEHAVIOUR | {"dataset": str(write_jsonl(f"{folder}/p.jsonl", prompts))}, tally)
+    return {"90% of 20 spans hold": tally["held"] >= 0.9 * tally["spans"] >= 0.9 * SPANS}

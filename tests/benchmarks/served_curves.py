@@ -10,6 +10,9 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
 
 import pts
 from tests import replayed, toys
@@ -90,11 +93,19 @@ def scored(worlds, connection):
         from rollouts where purpose <> 'likelihood'""")
     for index, world in enumerate(worlds):
         last = world.positions[-1]
-        # The answer of a trace that was cut off is past the real curve, so a finding there is
-        # neither true nor false. What it cost is counted.
-        own = [(start, min(end, last), *rest) for start, end, *rest in found[index] if start < last]
+        # A trace that was cut off is given an answer past the real curve. A finding that reaches
+        # there is true or false by that longer curve, and explains nothing.
+        ended = replace(
+            world,
+            positions=[*world.positions, last + 2],
+            values=np.vstack([world.values, np.eye(len(ANSWERS))[world.values[-1].argmax()]]),
+        )
+        within = [own for own in found[index] if own[1] <= last or world.final is not None]
+        within = [(start, min(end, last), *rest) for start, end, *rest in within]
+        truths = ended.score("success", found[index])
         yield (
-            world.score("success", own, ends[index][0][0])
+            world.score("success", within, ends[index][0][0])
+            | {name: truths[name] for name in ("findings", "true")}
             | world.score_curve(*zip(*curves[index], strict=True))
             | world.cost([min(length, last) for (length,) in starts[index]])
         )
