@@ -34,6 +34,8 @@ COMMANDS = {
     "import": ["import", "legacy.jsonl", "again.jsonl"],
     "audit": ["audit", "--model", "markov", "--temperature", 1],
     "enrich": ["enrich", "--input-path", "legacy.jsonl", "--model", "markov"],
+    "spans": DRIFTED,
+    "forks": [*DRIFTED, "--outcome", "answer"],
     "link": ["link", "--link-threshold", 0.3],
     "intervene": [
         *("intervene", "--max-events", 1, "--num-samples", 5, "--random-directions", 1),
@@ -47,8 +49,6 @@ COMMANDS = {
         *("--loops", 3, "--stop-policy", "stability"),
     ],
     "baseline": ["loop", "baseline", "--model", "markov", "--tasks", "test.jsonl", "--limit", 2],
-    "spans": DRIFTED,
-    "forks": [*DRIFTED, "--outcome", "answer"],
 }
 
 

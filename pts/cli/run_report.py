@@ -15,7 +15,7 @@ from pts.text import count_of, printable, shorten
 _FINDINGS_SHOWN = 5
 _SKIPS_SHOWN = 10
 _VIEWS = (
-    *("findings", "answer_forks", "latent_metatokens", "where_decided", "searches"),
+    *("findings", "answer_forks", "latent_metatokens", "searches"),
     *("traces", "questions", "rejects", "forced_answers", "run_costs", "stored.events"),
 )
 _COUNTS = """

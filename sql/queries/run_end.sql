@@ -22,7 +22,10 @@ chosen as (
 )
 select
     *,
-    (select histogram(conclusion) from where_decided where run_id = $1) as conclusions,
+    (
+        select histogram(conclusion)
+        from (select distinct trace_id, conclusion from searches where run_id = $1)
+    ) as conclusions,
     (select count(*) from rejects where run_id = $1) as rejects,
     (select count(*) from forced_answers where run_id = $1) as forced_points
 from ends, chosen

@@ -25,8 +25,8 @@ from tests.simulation import finished
 SPANS = 20
 SUMS = {"system_prompt": STARTER_BUDGET["system_prompt"], "max_new_tokens": 64, "max_examples": 2}
 BEHAVIOUR = {"pattern": r"\band\b", "max_new_tokens": 20, "max_generations": 4}
-TOPICS = """rivers bees Paris chess bread trains volcanoes jazz owls glass tea Mars wool bridges rain
-    salt maps clocks whales paper deserts violins rice ice coins forests kites honey wind lamps"""
+TOPICS = """rivers bees Paris chess bread trains volcanoes jazz owls glass tea Mars wool bridges
+    rain salt maps clocks whales paper deserts violins rice ice coins forests kites honey wind"""
 
 
 def rollouts_apart(job, number, name, budget):

@@ -118,7 +118,7 @@ def test_an_interrupted_run_resumes_to_the_uninterrupted_result(cli, sql, monkey
     Path("parity.py").write_text("def is_even(response): return len(response) % 2 == 0")
     flags = ["run", "--model", model, "--dataset", "q.jsonl", "--oracle", "parity:is_even"]
     flags += ["--granularity", "all", "--max-new-tokens", 10, "--num-samples", 20]
-    flags += ["--max-generations", 2, "--min-prob", 0, "--max-prob", 1]
+    flags += ["--max-generations", 2, "--min-prob", 0, "--max-prob", 1, "--max-rollouts", 400]
     sample, batches, stops = LocalSampler.sample, [], []
 
     def counting(self, requests, **options):

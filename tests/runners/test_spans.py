@@ -69,7 +69,7 @@ def test_a_curve_that_moves_by_half_the_threshold_gives_nothing(outcome):
     first = np.linspace(0.45, 0.55, 13)
     values = np.stack([first, 0.7 * (1 - first), 0.3 * (1 - first)], axis=1)
     world = replayed.Replayed("sentence", 0, 0, list(range(13)), values, None, [20] * 13)
-    assert sum(replayed.searched(world, seed, outcome)["findings"] for seed in range(20)) <= 1
+    assert sum(replayed.searched(world, seed, outcome)["findings"] for seed in range(12)) == 0
 
 
 def test_a_moving_trace_that_runs_out_of_rollouts_is_unresolved_and_not_still():

@@ -112,6 +112,7 @@ def assert_private(processes):
     assert plain and all(address.is_loopback for address in plain), plain
 
 
+@pytest.mark.slow
 def test_the_other_jobs_equal_local_ones(cli):
     """They share one cluster, as its start takes longer than they do."""
     every_kind.write_inputs()
