@@ -8,6 +8,7 @@ from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.backend import Backend, Run, TokenIds
 from pts.runners.fields import flag_of
+from pts.runners.grading.any_answer import gold_grader_in
 from pts.runners.grading.behaviour import Judge, behaviour_grader
 from pts.runners.grading.built_in import GRADER_VERSION
 from pts.runners.grading.by_query import GraderOf, graders_by_query
@@ -117,7 +118,8 @@ class Sites:
         row = self._row(run_id, index)
         settings, given = self.places.runs[run_id]["settings"], self._settings.oracle
         own, question = settings["oracle"], Question.of_row(row)
-        if row["grader"] is None or own == OF_PYTHON:  # a latent run needs no answers
+        name = gold_grader_in(row["grader"])
+        if name is None or own == OF_PYTHON:  # a latent run needs no answers, nor does a fork
             return None
         if behaviour := behaviour_grader(Behaviour.of_run(settings, self._settings.judge_base_url)):
             return question, behaviour
@@ -126,9 +128,9 @@ class Sites:
                 f"run {run_id[:12]} was graded by an earlier version of the built-in "
                 f"graders; use the run that `pts regrade {run_id[:12]}` makes of it"
             )
-        wanted = (row["grader"], settings["grader_source_hash"] or "")
+        wanted = (name, settings["grader_source_hash"] or "")
         # --oracle may say where the run's own grader is now.
-        for oracle in (given, row["grader"] if own == "auto" else own)[given == "auto" :]:
+        for oracle in (given, name if own == "auto" else own)[given == "auto" :]:
             grading = choose_graders(oracle, QuestionSet(None, [question]), required=True)
             if (grader := grading.graders[0]) and (grader.name, grading.source_hash) == wanted:
                 if given not in ("auto", oracle):

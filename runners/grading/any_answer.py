@@ -68,6 +68,11 @@ class AnyAnswer:
         return Verdict(verdict.success, _answer_of(question, response) or None)
 
 
+def gold_grader_in(name: str | None) -> str | None:
+    """Return the name of the grader that judged success, given that of a question's grader."""
+    return None if name in (None, "answer") else str(name).removeprefix("answer and ")
+
+
 def _answer_of(question: Question, response: str) -> str | None:
     text, query = answering_part(response), question.query
     if len(question.options) > 1:

@@ -124,14 +124,12 @@ def _adaptive(
     fit = contrast.fit(candidate.move for candidate in found)
     belief, candidates = fit.belief, dict[Move, Candidate]()
     is_target = np.array([step.is_target for step in belief.steps], bool)[:, None]
-    may_be_missed = is_target | np.array([step.width > 1 for step in belief.steps], bool)[:, None]
-    doubts, is_likely = belief.is_clear * may_be_missed, (belief.reaches >= CONFIRM_AT) & is_target
+    doubts, is_likely = belief.unsettled({})[0], (belief.reaches >= CONFIRM_AT) & is_target
     for old in found:
         after, other = (Estimate(sum(side), len(side)) for side in contrast.sides(old.move, placed))
         new = Candidate(**old.move._asdict(), is_span=old.is_span, verdict="rejected")
-        if _is_shown(
-            gap := Effect(old.start, old.end, other, after), contrast.scale(old.move), settings
-        ):
+        gap = Effect(old.start, old.end, other, after)
+        if _is_shown(gap, contrast.scale(old.move), settings):
             new = replace(new, sign=1 if gap.delta > 0 else -1, verdict="selected")
             if not old.is_span:
                 doubts[:, belief.within([old.move])] = is_likely[:, belief.within([old.move])] = 0

@@ -131,6 +131,8 @@ def test_a_fork_is_on_a_scale_of_its_own_wherever_events_go(explain, sql, cli):
     assert not sql("from filter_events(min_answer_delta := 0.99)")
     assert "fork" in cli("show", "--warehouse", "copy").out
     assert cli("enrich").code == 0 and sql("from latent_metatokens")
+    few = ["--max-events", 1, "--num-samples", 5, "--random-directions", 1]
+    assert "--dataset" in cli("intervene", *few).error
     assert "0 of" in cli("regrade", fork["run_id"]).out
     assert len(sql("from answer_forks")) == 2
     assert cli("regrade", fork["run_id"], "--pattern", "8").code == 0

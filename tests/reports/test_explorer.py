@@ -178,3 +178,12 @@ def test_an_empty_warehouse_says_so(browser, cli):
     assert cli("report").code == 0
     with opened(browser, "report.html") as page:
         assert "There is no run yet" in page.inner_text("main")
+
+
+def test_a_span_and_a_fork_are_shaded_and_open_on_their_own_scales(browser, every_run):
+    run_ids = every_run()
+    for name, words in (("spans", "Δ P(success)"), ("forks", "Δ P(7)")):
+        with opened(browser, command("report", run_ids[name]).strip()) as page:
+            assert "Downcb" in page.inner_text(".generated .stretch")
+            assert words in page.inner_text("#finding")
+            assert "7 (its own)" in page.text_content("[data-exhibit=answers] svg")
