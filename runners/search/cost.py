@@ -2,7 +2,7 @@
 
 That round shows roughly where each curve moves, and how long a rollout from there is. A finding
 near the end costs far less than one near the start. The constants are rough means over Markov
-chains and SmolLM2's answers.
+chains, SmolLM2's answers and the curves of 8B models.
 """
 
 import math
@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from pts.runners.rollouts import Draw, Rollouts
 from pts.runners.scheduling import Ask, Steps
+from pts.runners.search.beliefs import expected
 from pts.runners.search.curve_model import CurveModel
 from pts.runners.search.estimates import can_move
 from pts.runners.search.lengths import Lengths
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 
 _ROLLOUTS_TO_CONFIRM = 60
 _ROLLOUTS_FOR_A_HALVING = 12
+_ROLLOUTS_FOR_SPANS = 1000  # of a question, however many traces it has
 _FORCED_TOKENS = 10
 
 
@@ -51,7 +53,7 @@ def expected_tokens(traces: Sequence[Trace], drawn: Sequence[Draw], settings: Ru
         shared = max((_shared(trace, other) for other in traces[:number]), default=0)
         own = list(branches(trace, drawn))
         if shared < len(trace.generated_ids) and own:
-            total += _of_a_trace(trace, own, shared, settings)
+            total += _of_a_trace(trace, own, shared, len(traces), settings)
     return total
 
 
@@ -59,15 +61,18 @@ def _shared(trace: Trace, other: Trace) -> int:
     return sum(takewhile(bool, map(eq, trace.generated_ids, other.generated_ids)))
 
 
-def _of_a_trace(trace: Trace, own: Sequence[Branch], shared: int, settings: RunSettings) -> float:
-    """Its first `shared` tokens are searched with an earlier trace."""
+def _of_a_trace(
+    trace: Trace, own: Sequence[Branch], shared: int, traces: int, settings: RunSettings
+) -> float:
+    """Its first `shared` tokens are searched with an earlier one of the question's `traces`."""
     length_from = partial(Lengths(own).at, length=len(trace.generated_ids))
     counts, starts, threshold = list[float](), list[int](), settings.prob_threshold
     for scale in settings.effect_scales:
         steps = token_steps(trace) if scale == "token" else sentence_steps(trace)
         model = CurveModel(trace, steps, threshold=threshold, of_answers=settings.follows_answers)
         model.add(own)
-        belief = model.fit().belief
+        fit = model.fit()
+        belief = fit.belief
         chances = (belief.reaches + belief.is_clear).sum(axis=2).max(axis=0) / 2
         movable = [
             (step, chance)
@@ -79,6 +84,13 @@ def _of_a_trace(trace: Trace, own: Sequence[Branch], shared: int, settings: RunS
         finding = _ROLLOUTS_TO_CONFIRM + 2 * settings.num_samples
         starts += [step.start for step, _ in movable]
         counts += [looking + chance * finding for _, chance in movable]
+        # A clear move that no step accounts for takes a span, anywhere in the trace's own part.
+        own_steps = [step.start for step in belief.steps if step.end > shared]
+        drifts = max(0, fit.outlook({}, (), belief.is_clear).doubt - expected(belief.is_clear) / 2)
+        starts += own_steps
+        counts += [drifts * _ROLLOUTS_FOR_SPANS / traces / len(belief.steps or [0])] * len(
+            own_steps
+        )
     allowed = min(1, settings.rollouts_per_trace / max(1, sum(counts)))
     total = allowed * float(length_from(starts) @ counts)
     sentences = [start for start, _ in sentence_spans(trace)]
