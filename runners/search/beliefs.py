@@ -61,7 +61,7 @@ class Belief:
         may_be_clear = (self.reaches >= _NAME_AT) & (self.is_clear > MISSED_PER_TRACE / 2)
         worths *= is_open & (may_be_clear | (self.reaches >= CONFIRM_AT))
         pursued = []
-        for index in worths.any(axis=(0, 2)).nonzero()[0]:
+        for index in np.flatnonzero(worths.any(axis=(0, 2))).tolist():
             if (step := self.steps[index]).is_target:
                 which, side = divmod(int(worths[:, index].argmax()), 2)
                 pursued.append(Move(step.start, step.end, SIGNS[side], self.followed[which]))
