@@ -106,15 +106,20 @@ def _describe(finding: Mapping[str, Any]) -> tuple[str, str]:
             f"  {size}  layer {finding['layer']}  {query}",
             f"      {before} ⇢ «{label}»",
         )
-    scale, of = (
-        ("answer", f" of «{shorten(finding['answer'], 30)}»") if finding["answer"] else ("prob", "")
-    )
+    scale, of = scale_of(finding)
     delta, first, last = (finding[f"{scale}_{name}"] for name in ("delta", "before", "after"))
     interval = "[{delta_low:+.2f}, {delta_high:+.2f}]".format_map(finding)
     return (
         f"  {delta:+.2f} {interval}  {first:.2f} → {last:.2f}{of}  {query}",
         f"      {before}«{label}»{remarks_on(finding)}",
     )
+
+
+def scale_of(finding: Mapping[str, Any]) -> tuple[str, str]:
+    """Return what its sizes' names begin with and, for a fork, the words that name its answer."""
+    if not finding["answer"]:
+        return "prob", ""
+    return "answer", f" of «{shorten(printable(finding['answer']), 30)}»"
 
 
 def remarks_on(finding: Mapping[str, Any]) -> str:

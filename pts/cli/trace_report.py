@@ -9,7 +9,7 @@ from rich.text import Text
 from pts.cli.formats import Format, print_rows
 from pts.cli.latent_report import print_interventions
 from pts.cli.loop_report import print_loop_report
-from pts.cli.run_report import remarks_on
+from pts.cli.run_report import remarks_on, scale_of
 from pts.cli.terminal import note
 from pts.reports.colours import colour_at
 from pts.reports.contents import Contents, Finding, TracePage, study_of
@@ -124,11 +124,7 @@ def _effect(finding: Finding, number: str) -> list[Text]:
     def figure(name: str, form: str) -> str:
         return "?" if event[name] is None else format(event[name], form)
 
-    scale, of = (
-        ("answer", f" of «{shorten(printable(event['answer']), 30)}»")
-        if event["answer"]
-        else ("prob", "")
-    )
+    scale, of = scale_of(event)
     interval = f" [{figure('delta_low', '+.2f')}, {figure('delta_high', '+.2f')}]"
     lines = [
         Text.assemble(
