@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 _ROLLOUTS_TO_CONFIRM = 60
 _ROLLOUTS_FOR_A_HALVING = 12
 _ROLLOUTS_FOR_SPANS = 1000  # of a question, however many traces it has
+_STEPS_OF_A_DRIFT = 20
 _FORCED_TOKENS = 10
 
 
@@ -84,13 +85,12 @@ def _of_a_trace(
         finding = _ROLLOUTS_TO_CONFIRM + 2 * settings.num_samples
         starts += [step.start for step, _ in movable]
         counts += [looking + chance * finding for _, chance in movable]
-        # A clear move that no step accounts for takes a span, anywhere in the trace's own part.
-        own_steps = [step.start for step in belief.steps if step.end > shared]
+        # A clear move that no step accounts for takes a span, if there are steps to drift over.
         drifts = max(0, fit.outlook({}, (), belief.is_clear).doubt - expected(belief.is_clear) / 2)
-        starts += own_steps
-        counts += [drifts * _ROLLOUTS_FOR_SPANS / traces / len(belief.steps or [0])] * len(
-            own_steps
-        )
+        spanning = drifts * min(1, len(steps) / _STEPS_OF_A_DRIFT) * _ROLLOUTS_FOR_SPANS / traces
+        for step in (step for step in belief.steps if step.end > shared):
+            starts.append(step.start)
+            counts.append(spanning / len(belief.steps))
     allowed = min(1, settings.rollouts_per_trace / max(1, sum(counts)))
     total = allowed * float(length_from(starts) @ counts)
     sentences = [start for start, _ in sentence_spans(trace)]
