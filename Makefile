@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := dev
 LLAMA_SERVER ?= llama-server
 
-.PHONY: setup demo test test-slow lint llama docs bench
+.PHONY: setup demo test test-slow test-cuda test-trl lint llama docs bench
 
 setup: $(VENV)/.installed
 
@@ -26,6 +26,18 @@ test: setup
 
 test-slow: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow
+
+test-cuda: setup
+	$(BIN)/python -m pytest -m cuda
+
+# 1.13.0 is TRL's last release with a PRM trainer. Each goes in a folder of its own.
+test-trl: setup
+	for version in 1.13.0 1.20.0; do \
+	    $(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/trl-$$version \
+	        trl==$$version accelerate==1.16.0 && \
+	    PYTHONPATH=build/trl-$$version HF_HUB_DISABLE_TELEMETRY=1 OMP_NUM_THREADS=1 \
+	        $(BIN)/python -m pytest -m trl tests/trl || exit; \
+	done
 
 lint: setup
 	$(BIN)/ruff check .

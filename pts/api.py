@@ -31,6 +31,7 @@ from pts.compat.searchers import (
 from pts.compat.storages import ThoughtAnchorStorage, TokenStorage
 from pts.errors import PtsError
 from pts.exports.shapes import to_legacy_pivotal_token, to_legacy_thought_anchor
+from pts.exports.trl import trl_trainer
 from pts.ingest.legacy import from_any_record, from_legacy_pivotal_token, from_legacy_thought_anchor
 from pts.runners.looped.protocol import LoopedModel, LoopOutput
 from pts.running import Run, run
@@ -106,4 +107,5 @@ __all__ = [
     "run",
     "to_legacy_pivotal_token",
     "to_legacy_thought_anchor",
+    "trl_trainer",
 ]

@@ -167,7 +167,8 @@ def _announcement(run: Manifest, *, is_begun: bool) -> str:
     place = f"{run.device} in {run.dtype}" if run.device and run.dtype else run.hardware
     parts = [
         run.model_id and place and f"{run.model_id} on {place}",
-        "prompt_format" in run.settings and f"{run.settings['prompt_format']} prompts",
+        run.settings.get("prompt_format", "auto") != "auto"
+        and f"{run.settings['prompt_format']} prompts",
         run.batch_size and f"batches of {run.batch_size}",
     ]
     about = ", ".join(str(part) for part in parts if part) or run.kind

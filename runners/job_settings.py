@@ -1,8 +1,9 @@
 """The settings of the jobs other than a search. Nothing here needs torch."""
 
-from typing import Literal, Self
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pts.runners.fields import Positive, Settings, setting
 from pts.runners.settings import (
@@ -17,13 +18,20 @@ from pts.runners.settings import (
     LensSettings,
     ModelChoice,
     ModelSource,
+    Prompting,
     QuestionSettings,
     Resampling,
+    SamplingSettings,
     Seeded,
+    StoredModel,
     Threshold,
     Trust,
 )
 from pts.schema.values import Probability
+
+
+def _another(noun: str) -> Any:
+    return setting(None, f"Another {noun}.", shown="the run's")
 
 
 class BankSettings(Checking, QuestionSettings):
@@ -74,13 +82,66 @@ class InterventionSettings(LensPath, Resampling):
     random_directions: int = setting(19, "Random edits to set an effect against.", ge=1, le=1000)
 
 
+class WhatIfSettings(Prompting, Seeded, StoredModel):
+    """What is None stays as it was in a trace's own run."""
+
+    model: str | None = setting(None, None, in_id="content", min_length=1)
+    revision: str | None = setting(None, None, in_id="content", min_length=1)
+    allow_model_mismatch: bool = setting(False, None, in_id="no")
+    base_model: str | None = setting(None, "That of a weights file.", in_id="content", min_length=1)
+    oracle: str = setting(
+        "auto", "Where the run's own grader is now.", shown="as it was", in_id="no"
+    )
+    num_samples: Positive = setting(100, "Rollouts from each version.")
+    temperature: Annotated[float, Field(ge=0)] | None = _another("temperature")
+    top_k: Annotated[int, Field(ge=0)] | None = _another("top-k")
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = _another("top-p")
+    min_p: Probability | None = _another("min-p")
+    max_new_tokens: Positive | None = _another("budget")
+    system_prompt: str | None = _another("system message")
+    prompt_template: str | None = setting(
+        None, "Another question, as in '{question} Be brief.'.", min_length=1
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_a_named_model(cls, values: dict[str, Any]) -> dict[str, Any]:
+        is_named = any(values.get(name) for name in ("model", "revision", "served_model"))
+        is_named |= values.get("dtype", "auto") != "auto"
+        return values | {"allow_model_mismatch": is_named}
+
+    @model_validator(mode="after")
+    def _check_template(self) -> Self:
+        if "{question}" not in (self.prompt_template or "{question}"):
+            raise ValueError("--prompt-template needs {question} where the question goes")
+        return self
+
+    def changes(self, group: type[Settings]) -> dict[str, Any]:
+        """Return those of a group's settings that were given."""
+        return self.model_dump(include=set(group.model_fields), exclude_defaults=True)
+
+    @property
+    def changes_the_prompt(self) -> bool:
+        return bool(self.changes(Prompting) or self.prompt_template)
+
+    @property
+    def condition(self) -> str:
+        """Say in a few words how it differs from the traces' own run."""
+        model = "@".join(filter(None, (self.model and PurePath(self.model).name, self.revision)))
+        changes = self.changes(SamplingSettings) | self.changes(Prompting)
+        changes |= self.model_dump(include={"prompt_template", "dtype"}, exclude_defaults=True)
+        changes["template_arg"] = " ".join(self.template_arg) or None
+        words = (f"{k.replace('_', ' ')} {v!r}" for k, v in changes.items() if v is not None)
+        return ", ".join(filter(None, (self.served_model or model, *words))) or "as in its run"
+
+
 class Selecting(Settings):
     min_prob_delta: Probability = setting(0.1, "The least |prob_delta|.")
     max_pairs: int | None = setting(None, "The most pairs, tokens, anchors or vectors.", ge=1)
 
 
 class PairSettings(Selecting, Resampling):
-    balance: bool = setting(False, "dpo: as many of each sign.")
+    balance: bool = setting(False, "dpo, kto: as many of each sign.")
     num_candidates: Positive = setting(10, "dpo: partners to try.")
 
 

@@ -36,6 +36,16 @@ class Place:
     trace_ids: TokenIds
     end: int
     """The length of its context."""
+    stop: int
+    """Where its own tokens end."""
+
+    @property
+    def context(self) -> TokenIds:
+        return self.trace_ids[: self.end]
+
+    @property
+    def own_ids(self) -> TokenIds:
+        return self.trace_ids[self.end : self.stop]
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,7 @@ class Placed:
         if event.event_type == EVENT_SENTENCE and place is None and lacks_prompt:
             raise UnverifiableError("its context lacks the prompt, so the model never saw it")
         ids = (
-            place.trace_ids[: place.end]
+            place.context
             if place and self.is_of(model)
             else encode_exactly(model.tokenizer, event.context)
         )
@@ -117,7 +127,8 @@ class Places:
         # A regraded event stands on its source's trace, but on its own run's outcomes.
         own = self.runs.get(event.origin_run_id or event.run_id or "", {})
         run = own if own.get("kind") == "regrade" else self.runs[home[0]]
-        return Placed(event, Place(run, home[1], *self._traces_of(*home)[event.trace_id], end))
+        trace, stop = self._traces_of(*home)[event.trace_id], getattr(event, "token_end", None)
+        return Placed(event, Place(run, home[1], *trace, end, stop or end + 1))
 
     @cached_property
     def runs(self) -> dict[str, Run]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pts.errors import PtsError
 from pts.ingest.prompts import Message
-from pts.ingest.questions import Question
+from pts.ingest.questions import Question, Rendered
 from pts.ingest.traces.rendered import mark_of_turns
 from pts.runners.backend import Model, TokenIds
 from pts.runners.given_traces import spells
@@ -41,7 +41,7 @@ class Prompter:
                 use_chat and re.search(rf"\b{name}\b", str(template))
             ):
                 raise PtsError(f"the prompts of {model.model_id} take no --template-arg {name}")
-        system_prompt, budget = values.get("system_prompt"), values["max_new_tokens"]
+        system_prompt, budget = values.get("system_prompt"), values.get("max_new_tokens")
         return cls(model, use_chat, system_prompt, budget, arguments)
 
     @property
@@ -55,28 +55,35 @@ class Prompter:
 
     def of_question(self, question: Question, *, today: datetime) -> TokenIds:
         """A prompt that was rendered already is sent as it stands, unless for another family."""
-        if question.rendered is None:
+        ids = question.rendered and self.as_it_stands(question.rendered, today)
+        if ids is None:
             return self.encode(question.query, question.history, today=today)
-        (text, ids), tokenizer = question.rendered, self.model.tokenizer
-        if not (
-            spells(tokenizer, ids, text)
-            and decode(tokenizer, ids).removeprefix(tokenizer.bos_token or "") in text
-        ):
-            marked = mark_of_turns(text)
-            template = str(tokenizer.chat_template)
-            if marked and marked not in template and marked not in tokenizer.get_vocab():
-                return self.encode(question.query, question.history, today=today)
-            ids = tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
-            # A log may have dropped the token that opens every prompt.
-            usual = self._templated("?", (), today) if marked else tokenizer("?")["input_ids"]
-            if usual[0] == tokenizer.bos_token_id != ids[0]:
-                ids = (usual[0], *ids)
         if self.system_prompt or self.arguments:
             raise PtsError(
                 "these traces come with their whole prompts, "
                 "so --system-prompt and --template-arg would do nothing"
             )
         return self._fitting(ids)
+
+    def as_it_stands(self, rendered: Rendered, today: datetime) -> TokenIds | None:
+        """Return its ids, or None if it is in another family's template."""
+        (text, ids), tokenizer = rendered, self.model.tokenizer
+        if (
+            spells(tokenizer, ids, text)
+            and decode(tokenizer, ids).removeprefix(tokenizer.bos_token or "") in text
+        ):
+            return ids
+        marked = mark_of_turns(text)
+        if (
+            marked
+            and marked not in str(tokenizer.chat_template)
+            and marked not in tokenizer.get_vocab()
+        ):
+            return None
+        ids = tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+        # A log may have dropped the token that opens every prompt.
+        usual = self._templated("?", (), today) if marked else tokenizer("?")["input_ids"]
+        return (usual[0], *ids) if usual[0] == tokenizer.bos_token_id != ids[0] else ids
 
     def encode(self, query: str, history: Sequence[Message] = (), *, today: datetime) -> TokenIds:
         return self._fitting(self._templated(query, history, today))

@@ -8,7 +8,7 @@ from pts.errors import PtsError
 from pts.ingest.questions import Question, QuestionSet
 from pts.runners.backend import Backend, Run, TokenIds
 from pts.runners.fields import flag_of
-from pts.runners.grading.any_answer import gold_grader_in
+from pts.runners.grading.any_answer import AnyAnswer, gold_grader_in
 from pts.runners.grading.behaviour import Judge, behaviour_grader
 from pts.runners.grading.built_in import GRADER_VERSION
 from pts.runners.grading.by_query import GraderOf, graders_by_query
@@ -26,6 +26,7 @@ from pts.runners.settings import (
     Distribution,
     Resampling,
     SamplingSettings,
+    StoredModel,
     WhenCut,
 )
 from pts.schema.events import CausalReasoningEvent
@@ -35,7 +36,7 @@ from pts.store.warehouse import Warehouse
 if TYPE_CHECKING:
     from pts.runners.models.loading import LanguageModel
 
-R = TypeVar("R", bound=Resampling)
+R = TypeVar("R", bound=StoredModel)
 
 
 class Judged(NamedTuple):
@@ -92,16 +93,27 @@ class Sites:
             raise UnverifiableError("no gold answer is known for its question; see --dataset")
         given = vars(self._settings)
         kept = placed.run["settings"] if row else given
-        budget = row and row["max_new_tokens"]
-        sampling = SamplingSettings.taken_from(
-            kept | ({"max_new_tokens": budget} if budget else {})
-        )
+        sampling = _sampling_of(kept, row)
         self._once.note(f"Sampler: {vars(Distribution.taken_from(sampling))}.")
         used = vars(sampling) | {"when_cut": kept.get("when_cut", given["when_cut"])}
         for name in self._settings.model_fields_set & used.keys():
             if used[name] != given[name]:
                 self._warn_unused(name, used[name])
         return Judged(placed, sampling, *graded, used["when_cut"])
+
+    def as_run(self, event: CausalReasoningEvent) -> Judged | None:
+        """Return an event of a stored trace with all that its run had, even with no gold answer."""
+        placed = self.places.of(event)
+        assert placed.place is not None
+        home, kept = (placed.run["run_id"], placed.place.question_index), placed.run["settings"]
+        row = self._row(*home)
+        question, grader = self._question(*home) or (Question.of_row(row), None)
+        if row["grader"] == AnyAnswer(grader).name:
+            grader = AnyAnswer(grader)
+        when_cut = kept.get("when_cut", self._settings.when_cut)
+        return (
+            Judged(placed, _sampling_of(kept, row), question, grader, when_cut) if grader else None
+        )
 
     @cached_property
     def _grader_of(self) -> GraderOf:
@@ -140,6 +152,11 @@ class Sites:
             f"the file of the grader {own} has changed since run {run_id[:12]}, or a module "
             "that it imports has; name a copy as it was with --oracle, or `pts regrade` the run"
         )
+
+
+def _sampling_of(settings: dict[str, Any], question: Any) -> SamplingSettings:
+    budget = question and question["max_new_tokens"]
+    return SamplingSettings.taken_from(settings | ({"max_new_tokens": budget} if budget else {}))
 
 
 class ResamplingJob(SamplingJob[R, U], Generic[R, U]):

@@ -299,6 +299,35 @@ class PromptFormat(Settings):
     )
 
 
+class Prompting(PromptFormat):
+    system_prompt: str | None = setting(None, "A system message.", shown="the template's")
+    template_arg: tuple[str, ...] = setting(
+        (), "For the chat template, as in enable_thinking=false; repeatable.", in_id="content"
+    )
+
+    @field_validator("template_arg", mode="before")
+    @classmethod
+    def _spell_arguments(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return [f"{name}={json.dumps(value)}" for name, value in given.items()]
+        for argument in (listed := [given] if isinstance(given, str) else given):
+            if not re.match(r"\w+=", str(argument)):
+                raise ValueError(f"{argument} is not as in enable_thinking=false")
+        return listed
+
+    @property
+    def template_arguments(self) -> dict[str, Any]:
+        """A value is JSON, with truth values in any letter case, or else text."""
+        arguments: dict[str, Any] = {}
+        for name, _, text in (argument.partition("=") for argument in self.template_arg):
+            arguments[name] = text
+            with suppress(ValueError):
+                arguments[name] = json.loads(
+                    text.lower() if text.lower() in ("true", "false") else text
+                )
+        return arguments
+
+
 class Distribution(Settings):
     temperature: float = setting(0.6, "0 is greedy.", ge=0)
     top_k: int = setting(20, "0 keeps every token.", ge=0)
@@ -328,7 +357,7 @@ class Samples(Seeded, SamplingSettings):
     num_samples: Positive = setting(50, "Rollouts for each side of an estimate.")
 
 
-class QuestionSettings(Samples, PromptFormat, GoldTemplate, DataSettings, BackendSettings):
+class QuestionSettings(Samples, Prompting, GoldTemplate, DataSettings, BackendSettings):
     """Of a job that answers a dataset's questions."""
 
     sample_size: int | None = setting(
@@ -340,35 +369,13 @@ class QuestionSettings(Samples, PromptFormat, GoldTemplate, DataSettings, Backen
     skip_calibration: bool = setting(
         False, "Go on without checking the grader on gold answers.", in_id="no"
     )
-    system_prompt: str | None = setting(None, "A system message.", shown="the template's")
-    template_arg: tuple[str, ...] = setting(
-        (), "For the chat template, as in enable_thinking=false; repeatable.", in_id="content"
-    )
-
-    @field_validator("template_arg", mode="before")
-    @classmethod
-    def _spell_arguments(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return [f"{name}={json.dumps(value)}" for name, value in given.items()]
-        for argument in (listed := [given] if isinstance(given, str) else given):
-            if not re.match(r"\w+=", str(argument)):
-                raise ValueError(f"{argument} is not as in enable_thinking=false")
-        return listed
-
-    @property
-    def template_arguments(self) -> dict[str, Any]:
-        """A value is JSON, with truth values in any letter case, or else text."""
-        arguments: dict[str, Any] = {}
-        for name, _, text in (argument.partition("=") for argument in self.template_arg):
-            arguments[name] = text
-            with suppress(ValueError):
-                arguments[name] = json.loads(
-                    text.lower() if text.lower() in ("true", "false") else text
-                )
-        return arguments
 
 
-class Resampling(Cutting, Samples, JudgeAddress, DataSettings, BackendChoice, ModelChoice):
+class StoredModel(JudgeAddress, BackendChoice, ModelChoice):
+    """Where the model and the judge of stored events are to be sampled."""
+
+
+class Resampling(Cutting, Samples, DataSettings, StoredModel):
     """Of a job that samples again at stored events. Those of a run keep its sampler and grader."""
 
 

@@ -244,6 +244,8 @@ class Sentence:
     matches_before: tuple[int, ...] | None = None
     """For each later sentence, how many rollouts from before this one hold a match."""
     matches_after: tuple[int, ...] | None = None
+    closest_cosines: tuple[float, ...] | None = None
+    """For each rollout from before it, that of the likest sentence from its place on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -338,7 +340,7 @@ class Intervention:
 
 @dataclass(frozen=True, kw_only=True)
 class Pair:
-    """A pivot's partner in a preference pair, or the reason that it has none."""
+    """A finding's partner in a preference pair, or the reason that it has none."""
 
     table: ClassVar[str] = "pairs"
     run_id: str
@@ -351,6 +353,50 @@ class Pair:
     prob: float | None = None
     pivot_prob: float | None = None
     confirmed_with: dict[str, str | None] | None = None
+    context_ids: tuple[int, ...] | None = None
+    pivot_ids: tuple[int, ...] | None = None
+    partner_ids: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """The outcomes from two versions of a stored trace, or the reason that there are none."""
+
+    table: ClassVar[str] = "experiments"
+    run_id: str
+    question_index: int
+    """That of its rollouts."""
+    experiment_index: int
+    name: str | None
+    source_run_id: str
+    trace_id: str
+    event_id: str | None
+    edit: str | None
+    token_start: int
+    token_end: int
+    reason: str | None = None
+    lead_text: str | None = None
+    """The last few tokens before the place. The next two are each version from there on."""
+    before_text: str | None = None
+    after_text: str | None = None
+    before_prefix_id: str | None = None
+    after_prefix_id: str | None = None
+    canonical_answer: str | None = None
+    """The answer that is a hit, or None for success."""
+    samples: int | None = None
+    hits_before: int | None = None
+    hits_after: int | None = None
+    forced_before: int | None = None
+    forced_after: int | None = None
+    rests_on_forcing: bool | None = None
+    delta_low: float | None = None
+    delta_high: float | None = None
+    hits_at_start: int | None = None
+    """With `visits`, of the rollouts from the bare prompt. Only one with no edit has these four."""
+    visits: int | None = None
+    written: int | None = None
+    """The rollouts from before the place that wrote its text."""
+    hits_otherwise: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -436,6 +482,7 @@ Record = (
     | LinkTest
     | Intervention
     | Pair
+    | Experiment
     | Sample
     | Assessment
     | Reject

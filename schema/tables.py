@@ -201,7 +201,7 @@ _SIDE_TABLES = (
             run_id varchar, trace_id varchar, sentence_index integer, token_start integer,
             token_end integer, before_prefix_id varchar, after_prefix_id varchar, purpose varchar,
             samples integer, resampled varchar[], cosines float[], matches_before integer[],
-            matches_after integer[]
+            matches_after integer[], closest_cosines float[]
         """),
         ("trace_id", "sentence_index"),
     ),
@@ -258,10 +258,27 @@ _SIDE_TABLES = (
         "pairs",
         _columns("""
             run_id varchar, question_index integer, event_id varchar, reason varchar, label varchar,
-            token_id integer, prob double, pivot_prob double, confirmed_with json
+            token_id integer, prob double, pivot_prob double, confirmed_with json,
+            context_ids integer[], pivot_ids integer[], partner_ids integer[]
         """),
         ("event_id",),
         ("token_id", "prob", "pivot_prob"),
+    ),
+    Table(
+        "experiments",
+        _columns("""
+            run_id varchar, question_index integer, experiment_index integer, name varchar,
+            source_run_id varchar, trace_id varchar, event_id varchar, edit varchar,
+            token_start integer, token_end integer, reason varchar, lead_text varchar,
+            before_text varchar, after_text varchar, before_prefix_id varchar,
+            after_prefix_id varchar, canonical_answer varchar, samples integer,
+            hits_before integer, hits_after integer,
+            forced_before integer, forced_after integer, rests_on_forcing boolean,
+            delta_low double, delta_high double, hits_at_start integer, visits integer,
+            written integer, hits_otherwise integer
+        """),
+        ("experiment_index",),
+        ("hits_before", "hits_after"),
     ),
     Table(
         "samples",

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 OUTSIDE_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    """Expected values are those of float32 on a CPU, so only the CUDA tests see a GPU."""
+    if config.getoption("markexpr") != "cuda" and not os.environ.get("ALLGPU"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @dataclass

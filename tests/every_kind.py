@@ -30,6 +30,11 @@ COMMANDS = {
     "bisect": [*SEARCH, "--search", "bisect"],
     "all": [*SEARCH, "--granularity", "all", "--seed", 1],
     "pairs": ["export", "--format", "dpo", "--max-pairs", 1, "--output-path", "pairs.jsonl"],
+    "edit": ["what-if", "--replace", "drop", "--num-samples", 20],
+    "remeasure": [
+        *("what-if", "--max-findings", 2, "--num-samples", 20, "--temperature", 0.8, "--top-k", 5),
+        *("--top-p", 0.99, "--min-p", 0.01, "--system-prompt", "We"),
+    ],
     "regrade": ["regrade", "--oracle", "checks.py:ends_on_it"],
     "import": ["import", "legacy.jsonl", "again.jsonl"],
     "audit": ["audit", "--model", "markov", "--temperature", 1],

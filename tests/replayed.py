@@ -131,8 +131,8 @@ def read_curves():
     return [Replayed(**row | {"values": np.array(row["values"])}) for row in rows]
 
 
-def searched(world, seed, outcome="success", **options):
-    """Search it as `pts run --greedy-trace` would, and score that."""
+def search(world, seed, outcome="success", **options):
+    """Search it as `pts run --greedy-trace` would. Return the rows to store, and their cost."""
     settings = RunSettings(granularity=world.track, outcome=outcome, greedy_trace=True, **options)
     trace, rollouts = world.trace, simulation.rollouts_of(1000 * seed + world.row)
     simulation.finished(check_baseline(rollouts, settings), world)
@@ -141,7 +141,14 @@ def searched(world, seed, outcome="success", **options):
     rows = list(
         report([Findings(trace, settings, rollouts.model.tokenizer, manifest, None)], effects)
     )
-    (search,) = (row for row in rows if isinstance(row, Search))
+    lengths = [0, *(draw.prefix.length for draw in rollouts.drawn)]  # the first wrote the trace
+    return rows, world.cost(lengths)
+
+
+def searched(world, seed, outcome="success", **options):
+    """Search it, and score that."""
+    trace, (rows, cost) = world.trace, search(world, seed, outcome, **options)
+    (end,) = (row for row in rows if isinstance(row, Search))
     (curve,) = (row for row in rows if isinstance(row, SuccessCurve))
     standing = {row.event_id for row in rows if getattr(row, "is_set_aside", True) is False}
     found = [
@@ -154,11 +161,10 @@ def searched(world, seed, outcome="success", **options):
         for row in rows
         if isinstance(row, Decision) and row.event_id in standing
     ]
-    lengths = [0, *(draw.prefix.length for draw in rollouts.drawn)]  # the first wrote the trace
     return (
-        world.score(outcome, found, search.conclusion)
+        world.score(outcome, found, end.conclusion)
         | world.score_curve(curve.probs, curve.lows, curve.highs)
-        | world.cost(lengths)
+        | cost
     )
 
 

@@ -21,7 +21,8 @@ from pts.errors import PtsError
 from pts.version import VERSION
 
 _COMMANDS = (
-    "search.run search.regrade query.sql query.runs reports.show reports.report reports.plot "
+    "search.run search.regrade experiments.what_if "
+    "query.sql query.runs reports.show reports.report reports.plot "
     "reports.publish latent.fit_jlens latent.enrich latent.link latent.intervene data.import_ "
     "data.migrate data.audit export.export export.push banks.calibrate checkpoints.snapshot "
     "checkpoints.status banks.sample banks.benchmark trust.replay trust.verify trust.compact "

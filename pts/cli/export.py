@@ -17,6 +17,7 @@ from pts.cli.progress import ProgressDisplay, import_progress
 from pts.cli.terminal import note, say, warn_of_unfinished
 from pts.errors import PtsError
 from pts.exports.settings import Export, ExportSettings, Visibility
+from pts.store.runs import find_run, list_runs, run_with_effects
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable
 
@@ -34,7 +35,7 @@ def export(
     warehouse_path: WarehouseOption = None,
     **given: Any,
 ) -> None:
-    """Write events, preference pairs or steering vectors, from runs or from a file.
+    """Write events, training data or steering vectors, from runs or from a file.
 
     A pivot of `pts run` keeps that run's sampler and grader. The dataset, grader and sampler flags
     are for pairing imported pivots.
@@ -42,9 +43,11 @@ def export(
     \b
     Examples:
       pts export --run latest --format dpo --output-path pairs.jsonl
+      pts export --format stepwise --test-share 0.1 --output-path steps.parquet
       pts export --input-path events.jsonl --format steering --output-path vectors.parquet
     """
-    from pts.exports.export import describe_left_out, export_events, kinds_in
+    from pts.exports.export import describe_left_out, export_events, export_steps, kinds_in
+    from pts.exports.splits import held_out_path
     from pts.ingest.importer import ImportOptions, scratch_warehouse
 
     job = Export.from_options(output_path, **given)
@@ -55,16 +58,27 @@ def export(
             job.warehouse = job.keeper = Warehouse.open(input_path or warehouse_path)
         elif run:
             raise PtsError("--input-path names a file, so --run does not apply")
+        elif job.settings.format == "stepwise":
+            raise PtsError("steps take their labels from a warehouse's curves, which no file has")
         else:
             refuse_to_overwrite(input_path, output_path)
+            if job.settings.test_share:
+                refuse_to_overwrite(input_path, held_out_path(output_path))
             refuse_to_overwrite(input_path, Path(job.settings.tokens_output_path or output_path))
             options = ImportOptions(on_batch=import_progress())
             job.warehouse, results = stack.enter_context(scratch_warehouse(input_path, options))
             keep_rejects(job.warehouse, results, output_path)
         job.keeper = Warehouse(warehouse_path) if input_path and warehouse_path else job.keeper
         job.observer = stack.enter_context(ProgressDisplay())
-        count = export_events(_events_of(job.warehouse, run or (), kinds_in(job)), job)
-    print(printable(f"{output_path}: {count_of(count, 'record')}"))
+        runs = _runs_named(job.warehouse, run or (), kinds_in(job))
+        if job.settings.format == "stepwise":
+            export_steps(
+                list({r["run_id"]: r for r in runs}.values()) or list_runs(job.warehouse), job
+            )
+        else:
+            export_events(_events_of(job.warehouse, runs), job)
+    for path, count in job.written.items():
+        print(printable(f"{path}: {count_of(count, 'record')}"))
     if job.left_out:
         note(f"{describe_left_out(job)}.")
     if job.url:
@@ -73,7 +87,7 @@ def export(
 
 @with_flags(Visibility)
 def push(
-    input_path: Annotated[Path, option("A file of events, pairs or vectors.")],
+    input_path: Annotated[Path, option("A file that `pts export` wrote.")],
     hf_repo_id: Annotated[str, option("The hub dataset, as in user/name.")],
     no_readme: Annotated[bool, option("Upload no dataset card.", "--no-readme")] = False,
     model: Annotated[Text, option("The model to name on the card. [default: the file's]")] = None,
@@ -97,17 +111,13 @@ def push(
         example_prompt=example_prompt,
         **given,
     )
-    print(hub.push(input_path, upload, say))
+    print(hub.push([input_path], upload, say))
 
 
-def _events_of(
-    warehouse: "Warehouse", names: Sequence[str], kinds: Sequence[str]
-) -> Iterator["CausalReasoningEvent"]:
+def _runs_named(
+    warehouse: Warehouse, names: Sequence[str], kinds: Sequence[str]
+) -> list[dict[str, Any]]:
     """A run that only adds to another, and has none of these kinds, stands for that one."""
-    from pts.collection.event_storage import EventStorage
-    from pts.store.runs import find_run, list_runs, run_with_effects
-    from pts.store.selection import each_once
-
     holders = {segment.run_id for segment in warehouse.segments() if segment.table in kinds}
     runs = [find_run(warehouse, name) for name in names]
     for place, run in enumerate(runs):
@@ -116,5 +126,14 @@ def _events_of(
             if source["run_id"] != run["run_id"]:
                 note(f"Run {run['run_id'][:12]} adds to {source['run_id'][:12]}; exporting that.")
     warn_of_unfinished(runs or list_runs(warehouse))
+    return runs
+
+
+def _events_of(
+    warehouse: Warehouse, runs: Sequence[dict[str, Any]]
+) -> Iterator["CausalReasoningEvent"]:
+    from pts.collection.event_storage import EventStorage
+    from pts.store.selection import each_once
+
     storage = EventStorage(warehouse.path)
     yield from each_once([storage.filter(run_id=run["run_id"]) for run in runs] or [storage])

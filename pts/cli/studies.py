@@ -48,7 +48,8 @@ def compare(
 ) -> None:
     """Give the second runs' scores minus the first's, on the same examples, with 95% intervals.
 
-    Seeds are averaged, and whole worlds, rule tables or questions are resampled.
+    Seeds are averaged, and whole worlds, rule tables or questions are resampled. It also names the
+    settings that differ, and the questions that got better or worse.
 
     \b
     Examples:
@@ -59,6 +60,7 @@ def compare(
         k: v for k, v in {"split": split, "draws": draws, "seed": seed}.items() if v is not None
     }
 
+    from pts.runners.run_changes import differing_settings
     from pts.runners.run_graders import describe_graders, graders_of, refuse_mixed_graders
     from pts.runners.studies import comparison
     from pts.store.runs import find_run
@@ -80,12 +82,18 @@ def compare(
         }
         for name, run in runs.items()
     ]
-    rows = [difference.to_dict() | {"runs": named} for difference in found]
+    settings = differing_settings(*([runs[m.run_id] for m in group] for group in groups))
+    changed = comparison.changed_between(warehouse, groups[0], groups[1], split)
+    rows = [d.to_dict() | {"runs": named, "settings": settings} for d in found]
+    for row in rows:
+        own = changed.get(row["split"], []) if row["metric"] == "accuracy" else None
+        row["better"] = own and [example for example in own if example["difference"] > 0]
+        row["worse"] = own and [example for example in own if example["difference"] < 0]
     if form is ReportFormat.JSON:
         print(json_text(rows, indent=2))
     else:
         study_report.print_comparison(rows)
-        study_report.print_compared_runs(named)
+        study_report.print_compared_runs(named, settings)
     for warning in comparison.few_clusters(found):
         say(f"Warning: {warning}.")
 

@@ -4,16 +4,35 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pts.cli.formats import Format, print_rows
-from pts.text import printable
+from pts.errors import brief
+from pts.text import printable, shorten
 
 Row = Mapping[str, Any]
 
-_DIFFERENCE = ("split", "metric", "first", "second", "difference", "low", "high", "wins", "losses")
+_DIFFERENCE = ("split", "metric", "first", "second", "difference", "low", "high")
+_CHANGES_SHOWN = 10
 _SCORES = ("accuracy", "accuracy_low", "accuracy_high", "four_group_accuracy")
 
 
 def print_comparison(rows: Sequence[Row]) -> None:
-    _table("The second minus the first", rows, (*_DIFFERENCE, "examples", "clusters"))
+    counted = [
+        {**row, **{way: None if row[way] is None else len(row[way]) for way in ("better", "worse")}}
+        | {"run_pairs": f"{row['wins']} won, {row['losses']} lost"}
+        for row in rows
+    ]
+    columns = (*_DIFFERENCE, "examples", "better", "worse", "clusters")
+    _table(
+        "The second minus the first",
+        counted,
+        columns + ("run_pairs",) * (len(rows[0]["pairs"]) > 1),
+    )
+    for way in ("better", "worse"):
+        own = [{**row, **example} for row in rows for example in row[way] or ()]
+        shown = [{**row, "query": shorten(row["query"] or "", 60)} for row in own[:_CHANGES_SHOWN]]
+        more = f" ({len(shown)} of {len(own):,}; --format json has all)" * (len(own) > len(shown))
+        sizes = ("low", "high") if any("p_value" in row for row in own) else ()
+        names = ("split", "example_id", "first", "second", "difference", *sizes, "query")
+        _table(f"Questions that got {way}{more}", shown, names)
     pairs = [
         {**row, **pair} | {side: pair[f"{side}_run_id"][:12] for side in ("first", "second")}
         for row in rows
@@ -23,9 +42,17 @@ def print_comparison(rows: Sequence[Row]) -> None:
     _table("Accuracy, by pair", pairs, ("split", "first", "second", "seed", "difference"))
 
 
-def print_compared_runs(runs: Sequence[Row]) -> None:
+def print_compared_runs(runs: Sequence[Row], settings: Sequence[Row]) -> None:
     rows = [{**run, "run_id": run["run_id"][:12]} for run in runs]
     _table("The runs", rows, ("run_id", "model_id", "grader"))
+    rows = [
+        {
+            **row,
+            **{side: ", ".join(brief(v, 40) for v in row[side]) for side in ("first", "second")},
+        }
+        for row in settings
+    ]
+    _table("Settings that differ", rows, ("setting", "first", "second"))
 
 
 def print_audit(found: Row) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from pts.cli.experiment_report import print_experiments
 from pts.cli.formats import Format, print_rows
 from pts.cli.latent_report import print_interventions
 from pts.cli.loop_report import print_loop_report
@@ -36,7 +37,9 @@ def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
         note(f"Run {run_id[:12]} is {run['status']}. It adds metatokens or links to what follows.")
     if kind == "intervene" and run["status"] == "complete":
         print_interventions(contents.warehouse, run_id)
-    elif kind in ("intervene", "audit"):
+    elif kind == "what_if" and run["status"] == "complete":
+        print_experiments(contents.warehouse, [run_id])
+    elif kind in ("intervene", "audit", "what_if"):
         _print_tables(contents, run)
     elif (traces := contents.traces(most, prefixes)).items:
         for page in traces.items:

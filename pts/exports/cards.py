@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,30 @@ from pts.text import fenced
 from pts.version import VERSION
 
 _EFFECT = "`prob_delta` is the estimated chance of a right answer with the text, minus without it."
+_TRAINING = (
+    "Train with `pts.trl_trainer({}, ...)`, which reads the rows' token ids. By itself TRL's "
+    "trainer encodes the text again, adds tokens that were never sampled, and cuts long rows."
+)
 # The first kind whose keys a record has, with its title and what a reader must know.
 _KINDS = {
     ("chosen", "rejected"): (
         "Preference pairs",
-        "Each row is a prompt and two tokens that could follow it. `chosen` is meant to lead to a "
-        "right answer more often than `rejected`; where `metadata.counterpart_verified` is true, "
-        "a test on fresh rollouts confirmed that, with a false-positive rate of at most 5%.",
+        "Each row is a prompt and two tokens, sentences or spans that could follow it. `chosen` is "
+        "meant to lead to a right answer more often than `rejected`; where "
+        "`metadata.counterpart_verified` is true, a test on fresh rollouts confirmed that, with a "
+        "false-positive rate of at most 5%. " + _TRAINING.format("DPOTrainer"),
+    ),
+    ("prompt", "completion", "label"): (
+        "Unpaired preferences",
+        "Each row is a prompt and a token, sentence or span that followed it. `label` says whether "
+        "that raised the chance of a right answer, or lowered it. "
+        + _TRAINING.format("KTOTrainer"),
+    ),
+    ("prompt", "completions", "labels"): (
+        "Stepwise supervision",
+        "Each row is a trace in steps. `values` has the fitted chance of a right answer after "
+        "each, and `labels` whether that reaches a threshold. It is the model's chance, and not "
+        "whether the step is sound. " + _TRAINING.format("PRMTrainer"),
     ),
     ("steering_vector",): (
         "Steering vectors",
@@ -43,9 +61,12 @@ _SOURCES = {"model_id": "Model", "grader": "Grader"}
 
 
 def dataset_card(
-    path: Path, repo_id: str, *, model: str | None, example_prompt: str | None
+    paths: Sequence[Path], repo_id: str, *, model: str | None, example_prompt: str | None
 ) -> bytes:
-    keys, rows, sources = _survey(path)
+    """`paths` are the train split, and any test split."""
+    surveys = list(map(_survey, paths))
+    keys, rows, sources = surveys[0][0], sum(survey[1] for survey in surveys), surveys[0][2]
+    splits = zip(("train", "test"), paths, strict=False)
     title, explanation = _KINDS[keys]
     if model:
         sources["model_id"] = Counter([model])
@@ -55,7 +76,7 @@ def dataset_card(
         configs=[
             {
                 "config_name": "default",
-                "data_files": [{"split": "train", "path": glob.escape(path.name)}],
+                "data_files": [{"split": name, "path": glob.escape(p.name)} for name, p in splits],
             }
         ],
     )
@@ -96,7 +117,7 @@ def _survey(path: Path) -> tuple[tuple[str, ...], int, dict[str, Counter[str]]]:
         if kind is None:
             raise PtsError(f"{path} holds no events, pairs or vectors: it has {list(record)[:8]}")
         rows += 1
-        named = record.get("metadata") if "chosen" in kind else record
+        named = record.get("metadata") if {"chosen", "prompt"} & set(kind) else record
         for key, counts in sources.items():
             if isinstance(named, dict) and isinstance(named.get(key), str):
                 counts[named[key]] += 1

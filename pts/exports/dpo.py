@@ -1,4 +1,4 @@
-"""Preference pairs from pivotal tokens. A verified one was confirmed on fresh rollouts."""
+"""Preference pairs from findings. A verified one was confirmed on fresh rollouts."""
 
 import os
 import random
@@ -13,7 +13,14 @@ from pydantic import TypeAdapter, ValidationError
 from pts.errors import PtsError
 from pts.exports.files import write_records
 from pts.exports.settings import Export
-from pts.exports.shapes import SOURCE_COLUMNS, TOKEN_COLUMNS, Record, to_legacy_pivotal_token
+from pts.exports.shapes import (
+    IDS,
+    SOURCE_COLUMNS,
+    TOKEN_COLUMNS,
+    Record,
+    about_finding,
+    to_legacy_pivotal_token,
+)
 from pts.exports.sources import Source
 from pts.runners.driver import run_job
 from pts.runners.job_settings import PairSettings
@@ -22,7 +29,7 @@ from pts.runners.places import UnverifiableError
 from pts.runners.resampling import Judged, Sites
 from pts.runners.search.pairs import NoPartnerError, Partner, helps, hint_of
 from pts.schema import records
-from pts.schema.events import CausalReasoningEvent
+from pts.schema.events import EVENT_TOKEN, CausalReasoningEvent
 from pts.schema.scales import reaches
 from pts.store.runs import run_records
 from pts.store.warehouse import Warehouse
@@ -44,6 +51,7 @@ _CONFIRMED_TYPE = pa.struct(
         "token_id": pa.int64(),
         **dict.fromkeys(("prob", "pivot_prob"), pa.float64()),
         "confirmed_with": pa.struct({k: v for k, v in SOURCE_COLUMNS.items() if k != "run_id"}),
+        **dict.fromkeys(("context_ids", "pivot_ids", "partner_ids"), IDS),
     }
 )
 
@@ -95,7 +103,8 @@ def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Ite
     if settings.tokens_output_path and pairs:
         columns = TOKEN_COLUMNS | SOURCE_COLUMNS | _PARTNER_COLUMNS
         columns |= {"event_id": pa.string(), _CONFIRMED: _CONFIRMED_TYPE}
-        tokens = (_with_partner(pair) | job.sources.of(pair[0]).known() for pair in pairs)
+        own = (pair for pair in pairs if pair[0].event_type == EVENT_TOKEN)
+        tokens = (_with_partner(pair) | job.sources.of(pair[0]).known() for pair in own)
         write_records(Path(settings.tokens_output_path), tokens, columns)
     if unconfirmed := sum(partner.confirmed_with is None for _, partner in pairs):
         job.observer.warn(
@@ -118,7 +127,7 @@ def _partner(event: CausalReasoningEvent, job: Export, sites: Sites) -> Partner 
     if label and (claimed := _claimed_partner(event, label, job.settings.min_prob_delta)):
         return claimed
     problem = "it has no measured partner, and sampling one needs gold answers from --dataset"
-    if job.settings.find_rejected_tokens:
+    if job.settings.find_rejected_tokens and event.event_type == EVENT_TOKEN:
         raise PtsError(f"--find-rejected-tokens cannot pair {event.event_id}: {problem}")
     raise NoPartnerError(problem)
 
@@ -173,20 +182,22 @@ def _sampled(pivots: list[Judged], quotas: list[int], job: Export) -> list[Partn
 
 def _pair_record(pair: Pair, source: Source) -> Record:
     event, partner = pair
-    sides = [(event.label, partner.pivot_prob), (partner.label, partner.prob)]
+    sides = [
+        (event.label, partner.pivot_prob, partner.pivot_ids),
+        (partner.label, partner.prob, partner.partner_ids),
+    ]
     chosen, rejected = sides if helps(event) else sides[::-1]
     return {
         "prompt": event.context,
         "chosen": chosen[0],
         "rejected": rejected[0],
+        "prompt_ids": partner.context_ids,
+        "chosen_ids": chosen[2],
+        "rejected_ids": rejected[2],
         "metadata": {
-            "original_query": event.query,
+            **about_finding(event),
             "prob_chosen": chosen[1],
             "prob_rejected": rejected[1],
-            "prob_delta": event.prob_delta,
-            "task_type": event.task_type,
-            "event_id": event.event_id,
-            "category": event.category,
             "counterpart_verified": partner.confirmed_with is not None,
             # The rates are the test's, whatever measured the pivot.
             **source._asdict() | (partner.confirmed_with or {}),

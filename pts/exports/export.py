@@ -1,18 +1,23 @@
 """Selects events for a format, and writes them."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from pts.errors import PtsError
 from pts.exports import shapes
 from pts.exports.dpo import preference_pairs
 from pts.exports.files import write_records
+from pts.exports.kto import unpaired_preferences
 from pts.exports.settings import Export
+from pts.exports.splits import held_out_path, write_splits
 from pts.exports.steering import steering_records
+from pts.exports.stepwise import stepwise_records
+from pts.runners.backend import Run
 from pts.runners.job_settings import PairSettings
 from pts.runners.settings import ModelChoice
 from pts.schema.events import (
+    EMITTED,
     EVENT_FORK,
     EVENT_KINDS,
     EVENT_LATENT,
@@ -26,12 +31,15 @@ from pts.store.filters import EventFilter
 
 Events = Iterable[CausalReasoningEvent]
 
+TRAINERS = {"dpo": "DPOTrainer", "kto": "KTOTrainer", "stepwise": "PRMTrainer"}
 _FORMATS = {
     "causal_events": (tuple(EVENT_KINDS), shapes.EVENT_COLUMNS),
     "metatokens": ((EVENT_LATENT,), shapes.EVENT_COLUMNS),
     "pivotal_tokens": ((EVENT_TOKEN,), shapes.TOKEN_COLUMNS),
     "thought_anchors": ((EVENT_SENTENCE,), shapes.ANCHOR_COLUMNS),
-    "dpo": ((EVENT_TOKEN,), shapes.DPO_COLUMNS),
+    "dpo": (EMITTED, shapes.DPO_COLUMNS),
+    "kto": (EMITTED, shapes.KTO_COLUMNS),
+    "stepwise": (("curves",), shapes.STEPWISE_COLUMNS),
     "steering": ((EVENT_TOKEN, EVENT_SENTENCE), shapes.STEERING_COLUMNS),
     "reasoning_patterns": ((EVENT_TOKEN, EVENT_SENTENCE), shapes.STEERING_COLUMNS),
 }
@@ -42,6 +50,7 @@ _LEGACY_SHAPES = {
 _OPTIONS_OF_EVERY_FORMAT = {"format", "allow_mixed", "hf_push", "hf_repo_id", "private"}
 _EMITTED_OPTIONS = {"min_prob_delta", "max_pairs"}
 _MODEL_OPTIONS = {*_EMITTED_OPTIONS, *ModelChoice.model_fields, "seed"}
+_TRAINING_OPTIONS = {"granularity", "test_share"}
 _OPTIONS_BY_FORMAT = {
     "causal_events": {"min_prob_delta", "min_readout_score"},
     "metatokens": {"min_readout_score"},
@@ -49,34 +58,63 @@ _OPTIONS_BY_FORMAT = {
     "thought_anchors": _EMITTED_OPTIONS,
     "dpo": {
         *PairSettings.model_fields,
+        *_TRAINING_OPTIONS,
         "find_rejected_tokens",
         "save_tokens",
         "tokens_output_path",
     },
+    "kto": _EMITTED_OPTIONS | _TRAINING_OPTIONS | {"balance", "seed"},
+    "stepwise": _TRAINING_OPTIONS | {"step_threshold"},
     "steering": _MODEL_OPTIONS | {"layer_nums", "select_layer", "num_clusters", "pca_components"},
 }
 
 
 def export_events(events: Events, job: Export) -> int:
     """Write the export and return its size. An empty one writes nothing, and raises with why."""
-    kinds, columns = _FORMATS[job.settings.format]
     _note_idle_options(job)
-    columns = columns if job.settings.format == "dpo" else columns | shapes.SOURCE_COLUMNS
-    records = _records(_unmixed(_selected(events, kinds, job), job), job)
-    first = next(records, None)
+    return _write(_records(_unmixed(_selected(events, kinds_in(job), job), job), job), job)
+
+
+def export_steps(runs: Sequence[Run], job: Export) -> int:
+    """Do the same for `stepwise`, whose records are traces."""
+    _note_idle_options(job)
+    return _write(stepwise_records(runs, job), job)
+
+
+def _write(records: Iterator[shapes.Record], job: Export) -> int:
+    settings, path, columns = job.settings, job.path, _FORMATS[job.settings.format][1]
+    trainer, first = TRAINERS.get(settings.format), next(records, None)
     if first is None:
-        reasons = describe_left_out(job) or "there are no events"
-        raise PtsError(f"the {job.settings.format} export is empty: {reasons}")
-    count = write_records(job.path, chain([first], records), columns, for_datasets=True)
-    if repo_id := job.settings.hf_repo_id:
+        nothing = (
+            "no trace was searched" if settings.format == "stepwise" else "there are no events"
+        )
+        raise PtsError(
+            f"the {settings.format} export is empty: {describe_left_out(job) or nothing}"
+        )
+    records, columns = chain([first], records), columns | ({} if trainer else shapes.SOURCE_COLUMNS)
+    if trainer and settings.test_share:
+        job.written = write_splits(path, records, columns, settings.test_share)
+    else:
+        job.written = {path: write_records(path, records, columns, for_datasets=True)}
+        if trainer and held_out_path(path).exists():
+            job.observer.warn(
+                f"{path} now holds every question, even those of {held_out_path(path)}."
+            )
+    if trainer:
+        job.observer.warn(
+            f"Train with pts.trl_trainer({trainer}, ...). By itself TRL's trainer encodes the text "
+            "again, adds tokens that were never sampled, and cuts long rows."
+        )
+    if repo_id := settings.hf_repo_id:
         from pts.exports.hub import Upload, push
 
-        upload = Upload(repo_id=repo_id, private=job.settings.private)
-        job.url = push(job.path, upload, job.observer.warn)
-    return count
+        upload = Upload(repo_id=repo_id, private=settings.private)
+        job.url = push(list(job.written), upload, job.observer.warn)
+    return sum(job.written.values())
 
 
 def kinds_in(job: Export) -> tuple[str, ...]:
+    """Return the tables that its records come from."""
     return _FORMATS[job.settings.format][0]
 
 
@@ -103,6 +141,8 @@ def _records(events: Events, job: Export) -> Iterator[shapes.Record]:
     events = _each_finding_once(events, job)
     if name == "dpo":
         return preference_pairs(events, job)
+    if name == "kto":
+        return unpaired_preferences(events, job)
     if job.settings.max_pairs is not None:
         events = _strongest(events, job.settings.max_pairs, job)
     if shape := _LEGACY_SHAPES.get(name):
@@ -116,6 +156,7 @@ def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
         EventFilter(min_prob_delta=least_delta, min_readout_score=least_readout),
         set(),
     )
+    scale = job.settings.granularity if job.settings.format in TRAINERS else None
     for event in events:
         is_latent = event.event_type == EVENT_LATENT
         if is_latent and least_readout and event.event_type in kinds:
@@ -125,6 +166,8 @@ def _selected(events: Events, kinds: tuple[str, ...], job: Export) -> Events:
         if event.event_type not in kinds:
             kind = f"{'an' if event.event_type == EVENT_FORK else 'a'} {event.event_type}"
             job.left_out[f"it is {kind}, which this format does not hold"] += 1
+        elif scale not in (None, event.granularity):
+            job.left_out[f"of --granularity {scale}"] += 1
         elif event.is_contradicted:
             job.left_out["its estimate contradicts its confirmed direction"] += 1
         elif event.is_set_aside:

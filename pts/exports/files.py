@@ -134,9 +134,9 @@ def _shapes(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
         yield (*place, frozenset(value))
         for key, item in value.items():
             yield from _shapes(item, (*place, key))
-    elif isinstance(value, list):
+    elif isinstance(value, list | tuple):
         yield (*place, list)
-        for item in value[:1] if value and isinstance(value[0], float) else value:
+        for item in value[:1] if value and isinstance(value[0], int | float) else value:
             yield from _shapes(item, (*place, list))
     else:
         is_timestamp = isinstance(value, str) and bool(_WHOLE_SECONDS.fullmatch(value))

@@ -1,6 +1,6 @@
 """Uploads an exported file to a Hugging Face dataset repository, with a card."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,14 +26,15 @@ class Upload:
     example_prompt: str | None = None
 
 
-def push(path: Path, upload: Upload, warn: Callable[[str], None]) -> str:
-    """Upload `path` under its own name, in one commit with its card. Return the dataset's URL."""
+def push(paths: Sequence[Path], upload: Upload, warn: Callable[[str], None]) -> str:
+    """Upload a file and any test split of it, in one commit with a card. Return the URL."""
+    path = paths[0]
     if path.name == _README:
         raise PtsError(f"{path} would take the place of the repository's README; rename it")
     card = dataset_card(
-        path, upload.repo_id, model=upload.model, example_prompt=upload.example_prompt
+        paths, upload.repo_id, model=upload.model, example_prompt=upload.example_prompt
     )
-    api, operations = HfApi(), [CommitOperationAdd(path.name, path)]
+    api, operations = HfApi(), [CommitOperationAdd(own.name, own) for own in paths]
     try:
         repo_id, is_new = _create(api, upload)
         readme, seen = _readme(api, repo_id) if upload.with_card and not is_new else (None, None)

@@ -14,7 +14,7 @@ from pts.runners.fields import REQUIRED, Layers, Positive, Settings, setting
 from pts.runners.grading.by_query import GraderOf
 from pts.runners.job_settings import PairSettings
 from pts.runners.observer import Observer
-from pts.schema.values import SignedUnit
+from pts.schema.values import Probability, SignedUnit
 from pts.store.warehouse import Warehouse
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ Format = Literal[
     "pivotal_tokens",
     "thought_anchors",
     "dpo",
+    "kto",
+    "stepwise",
     "steering",
     "reasoning_patterns",
 ]
@@ -37,11 +39,22 @@ class Visibility(Settings):
 
 class ExportSettings(Visibility, PairSettings):
     format: Format = setting(
-        REQUIRED, "causal_events, metatokens, pivotal_tokens, thought_anchors, dpo or steering."
+        REQUIRED,
+        "causal_events, metatokens, pivotal_tokens, thought_anchors, dpo, kto, stepwise "
+        "or steering.",
     )
     allow_mixed: bool = setting(False, "Export several models or graders together.")
     min_readout_score: SignedUnit | None = setting(
         None, "The least readout of a latent event.", "--min-score"
+    )
+    granularity: Literal["token", "sentence", "span"] | None = setting(
+        None,
+        "dpo, kto: only findings of a token, sentence or span. stepwise: what a step is.",
+        shown="all findings; sentence",
+    )
+    step_threshold: Probability = setting(0.5, "stepwise: a true step's least chance of success.")
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = setting(
+        None, "dpo, kto, stepwise: put about this share of the questions in NAME.test.jsonl."
     )
     find_rejected_tokens: bool = setting(False, "dpo: fail if a partner cannot be sampled.")
     save_tokens: bool = setting(False, "dpo: also write the pivots with their partners.")
@@ -75,6 +88,8 @@ class Export:
     observer: Observer = field(default_factory=Observer)
     left_out: Counter[str] = field(default_factory=Counter)
     """How many events gave no record, by reason."""
+    written: dict[Path, int] = field(default_factory=dict)
+    """The records in each file."""
     url: str | None = None
     """Where it was uploaded."""
 

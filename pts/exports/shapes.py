@@ -52,16 +52,37 @@ STEERING_COLUMNS = TOKEN_COLUMNS | {
     **dict.fromkeys(("reasoning_pattern", "category"), _TEXT),
     "steering_layer": _WHOLE,
 }
+IDS = pa.list_(_WHOLE)
+_FINDING = {
+    **dict.fromkeys(("original_query", "task_type", "event_id", "event_type", "category"), _TEXT),
+    "prob_delta": _REAL,
+    **SOURCE_COLUMNS,
+}
 DPO_COLUMNS = {
     **dict.fromkeys(("prompt", "chosen", "rejected"), _TEXT),
+    **dict.fromkeys(("prompt_ids", "chosen_ids", "rejected_ids"), IDS),
     "metadata": pa.struct(
-        {
-            "original_query": _TEXT,
-            **dict.fromkeys(("prob_chosen", "prob_rejected", "prob_delta"), _REAL),
-            **dict.fromkeys(("task_type", "event_id", "category"), _TEXT),
-            "counterpart_verified": _FLAG,
-            **SOURCE_COLUMNS,
-        }
+        _FINDING | {"prob_chosen": _REAL, "prob_rejected": _REAL, "counterpart_verified": _FLAG}
+    ),
+}
+KTO_COLUMNS = {
+    **dict.fromkeys(("prompt", "completion"), _TEXT),
+    "label": _FLAG,
+    **dict.fromkeys(("prompt_ids", "completion_ids"), IDS),
+    "metadata": pa.struct(
+        _FINDING | dict.fromkeys(("prob_before", "prob_after", "delta_low", "delta_high"), _REAL)
+    ),
+}
+STEPWISE_COLUMNS = {
+    "prompt": _TEXT,
+    "completions": pa.list_(_TEXT),
+    "labels": pa.list_(_FLAG),
+    **dict.fromkeys(("values", "value_lows", "value_highs"), pa.list_(_REAL)),
+    "prompt_ids": IDS,
+    "completions_ids": pa.list_(IDS),
+    "metadata": pa.struct(
+        dict.fromkeys(("original_query", "trace_id", "source_id", "outcome"), _TEXT)
+        | SOURCE_COLUMNS
     ),
 }
 EVENT_COLUMNS = {
@@ -105,6 +126,12 @@ def to_legacy_thought_anchor(event: Any) -> Record:
 def to_steering(event: CausalReasoningEvent, vectors: Record, source: Source) -> Record:
     given = to_legacy_pivotal_token(event) | vectors
     return _record(event, STEERING_COLUMNS, given) | source.known()
+
+
+def about_finding(event: CausalReasoningEvent) -> Record:
+    """Return what a training record's metadata says of its finding."""
+    names = ("prob_delta", "task_type", "event_id", "event_type", "category")
+    return {"original_query": event.query} | {name: getattr(event, name) for name in names}
 
 
 def to_event_record(event: CausalReasoningEvent, source: Source) -> Record:

@@ -1,7 +1,7 @@
 """The run, model and grader behind each exported event, and the refusal to mix them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -44,6 +44,11 @@ class Sources:
             grader.version if grader else said.get("grader_version"),
         )
 
+    def of_question(self, run_id: str, dataset_item_id: str) -> Source:
+        run, grader = self._runs[run_id], self._graders(run_id).get(dataset_item_id)
+        named = (grader.name, grader.version) if grader else (None, None)
+        return Source(run_id, run["model_id"], run["model_revision"], *named)
+
     def unmixed(
         self, events: Iterable[CausalReasoningEvent], *, unless_one_run: bool
     ) -> Iterator[CausalReasoningEvent]:
@@ -54,8 +59,11 @@ class Sources:
             holders.add(event.run_id)
             sources[self.of(event), event.event_type in MEASURED] = None
             yield event
-        if unless_one_run and len(holders) == 1:
-            return
+        if not (unless_one_run and len(holders) == 1):
+            self.refuse_mixed(list(sources))
+
+    def refuse_mixed(self, sources: Sequence[tuple[Source, bool]]) -> None:
+        """Each comes with whether a grader had a part in it."""
         _refuse_mixed_models(source for source, _ in sources)
         by_run: dict[str, set[GraderId]] = defaultdict(set)
         # A readout is the same under any grader.

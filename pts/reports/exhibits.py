@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from pts import sql
-from pts.reports import loop_charts, trace_charts
+from pts.reports import experiment_charts, loop_charts, trace_charts
 from pts.reports.queries import Result, Row, Within, results_of, template
 from pts.reports.specs import Spec
 from pts.schema.events import EMITTED
@@ -21,6 +21,7 @@ CHARTS: dict[str, Spec] = {
     "spans": trace_charts.effects("decisive_span"),
     "answers": trace_charts.answers(),
     "categories": trace_charts.categories(),
+    "series": experiment_charts.series(),
     "heatmap": loop_charts.heatmap(),
     "repair": loop_charts.repair(),
     "survival": loop_charts.survival(),
@@ -114,6 +115,16 @@ def _about_effects(rows: list[Row]) -> str:
     )
 
 
+def _about_series(rows: list[Row]) -> str:
+    shown, total = rows[-1]["place"], rows[0]["places"]
+    return _sentences(
+        "Each is measured on the same text under every condition, with 95% intervals. An effect is "
+        "the change in P(success), or in the chance of the answer after an arrow. It shrinks too "
+        "where the model always writes that text.",
+        shown < total and f"These are the {shown} strongest of {total:,}.",
+    )
+
+
 def _about_curve(rows: list[Row]) -> str:
     return _sentences(
         "Fitted to all rollouts, with a 95% band. Each Δ is from rollouts of its own, so it "
@@ -190,6 +201,21 @@ OF_A_RUN = (
         EMITTED,
         _OF_A_MODEL,
         "categories",
+    ),
+    Kind(
+        "series",
+        "Findings measured again",
+        _about_series,
+        template("series"),
+        ("searches",),
+        chart="series",
+    ),
+    Kind(
+        "edits",
+        "Experiments",
+        "Each difference is of the text after against the text before, with its 95% interval.",
+        template("edits"),
+        ("experiments",),
     ),
     Kind(
         "sentence_shifts",

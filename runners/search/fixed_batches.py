@@ -66,12 +66,15 @@ def resampled_sentences(
                 "samples": len(before),
             }
             if meanings:
-                written, later = meanings.next_sentences(before, start=start), texts[index + 1 :]
+                written = meanings.next_sentences(before, start=start)
+                from_before = meanings.closest(texts[index:], before, start=start)
+                from_after = meanings.closest(texts[index + 1 :], after, start=end)
                 fields |= {
                     "resampled": tuple(written),
                     "cosines": tuple(meanings.cosines(texts[index], written)),
-                    "matches_before": meanings.count_matches(later, before, start=start),
-                    "matches_after": meanings.count_matches(later, after, start=end),
+                    "matches_before": _matches(from_before[:, 1:]),
+                    "matches_after": _matches(from_after),
+                    "closest_cosines": tuple(from_before[:, 0].tolist()),
                 }
         yield Sentence(
             run_id=trace.run_id,
@@ -81,3 +84,7 @@ def resampled_sentences(
             token_end=trace.prompt_length + end,
             **fields,
         )
+
+
+def _matches(closest: Any) -> tuple[int, ...]:
+    return tuple((closest >= SAME_MEANING_COSINE).sum(axis=0).tolist())

@@ -63,21 +63,21 @@ class Meanings:
         vectors = self._encode([sentence.strip(), *others])
         return [float(cosine) for cosine in vectors[1:] @ vectors[0]]
 
-    def count_matches(
+    def closest(
         self, sentences: Sequence[str], rollouts: Sequence[Draw], *, start: int
-    ) -> tuple[int, ...]:
-        """Return, for each sentence, how many rollouts say the same anywhere from `start` on."""
+    ) -> NDArray[np.float32]:
+        """Return [rollouts, sentences]: the best cosine of each, anywhere from `start` on."""
+        best = np.full((len(rollouts), len(sentences)), -1, np.float32)
         if not sentences:
-            return ()
+            return best
         split = _paragraphs if self._by_paragraph else split_sentences
         written = [split(self._text_from(rollout, start)) for rollout in rollouts]
         wanted = [sentence.strip() for sentence in sentences]
         targets = self._encode([*wanted, *(text for texts in written for text in texts)])
-        counts = np.zeros(len(wanted), int)
-        for texts in filter(None, written):
-            cosines = self._encode(texts) @ targets[: len(wanted)].T
-            counts += (cosines >= SAME_MEANING_COSINE).any(axis=0)
-        return tuple(counts.tolist())
+        for row, texts in zip(best, written, strict=True):
+            if texts:
+                row[:] = (self._encode(texts) @ targets[: len(wanted)].T).max(axis=0)
+        return best
 
     def _text_from(self, rollout: Draw, start: int) -> str:
         written = [*rollout.prefix.generated_ids, *rollout.token_ids.tolist()][start:]

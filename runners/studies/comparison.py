@@ -14,6 +14,7 @@ import numpy as np
 from pts import sql
 from pts.errors import PtsError, brief
 from pts.runners.bootstrap import mean_interval
+from pts.runners.run_changes import changed_examples
 from pts.schema.scales import reaches
 from pts.store.catalog import Connection, fetch, open_views
 from pts.store.runs import find_run
@@ -118,6 +119,15 @@ def compare(
             )
             differences.append(difference)
     return differences
+
+
+def changed_between(
+    warehouse: Warehouse, first: Sequence[Member], second: Sequence[Member], split: str | None
+) -> dict[str | None, list[Any]]:
+    """Return the examples that got better or worse, of runs that `compare` has taken."""
+    with open_views(warehouse, ["scored_examples"]) as connection:
+        _select(connection, [*first, *second], split)
+        return changed_examples(connection, len(first))
 
 
 def few_clusters(differences: Iterable[Difference]) -> list[str]:

@@ -1,6 +1,7 @@
 -- One row per run, model, condition and example, with the answer that counts. For a looped model
 -- that is its output, its real stop, or else the loop at the task's depth. For a bank or a search,
--- accuracy is the share of a question's graded samples, or of its baseline, that are right.
+-- accuracy is the share of a question's graded samples, or of its baseline, that are right,
+-- and samples is their number.
 create or replace view scored_examples as
 with answers as (
     select *
@@ -14,11 +15,13 @@ with answers as (
     qualify loop_index = max(loop_index) over (partition by run_id, model_id, condition, example_id)
 ),
 by_question as (
-    select run_id, question_index, avg(success::integer) as accuracy
+    select run_id, question_index, avg(success::integer) as accuracy, count(success) as samples
     from stored.assessments
     group by run_id, question_index
     union all
-    select run_id, question_index, baseline_prob from questions where baseline_samples > 0
+    select run_id, question_index, baseline_prob, baseline_samples
+    from questions
+    where baseline_samples > 0
 ),
 examples as (
     select
@@ -46,13 +49,15 @@ examples as (
         md5(question.query) as cluster_id,
         question.query,
         array_to_string(question.answers, ' | ') as target,
-        by_question.accuracy
+        by_question.accuracy,
+        by_question.samples::integer as samples
     from by_question
     inner join stored.questions as question using (run_id, question_index)
     where by_question.accuracy is not null
 )
 select
-    examples.* replace (coalesce(examples.model_id, runs.model_id) as model_id),
-    runs.status as run_status
+    examples.* exclude (samples) replace (coalesce(examples.model_id, runs.model_id) as model_id),
+    runs.status as run_status,
+    examples.samples
 from examples
 left join runs on runs.run_id = examples.run_id;

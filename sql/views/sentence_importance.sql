@@ -1,9 +1,10 @@
 -- One row per run, trace and measured sentence: how far it moved the answers, as a smoothed KL, and
 -- then the Thought Anchors paper's measures, under its names and signs. As there, all leave out
 -- rollouts with no answer, which prob_delta counts as wrong. A measure that is undefined is null.
+-- Last come those of Thought Branches, which are null unless 10 rollouts stand behind them.
 create or replace view sentence_importance as
 with sides as (
-    select run_id, trace_id, sentence_index, purpose, samples, cosines,
+    select run_id, trace_id, sentence_index, purpose, samples, cosines, closest_cosines,
         unnest([true, false]) as is_before,
         unnest([before_prefix_id, after_prefix_id]) as prefix_id
     from stored.sentences
@@ -16,6 +17,7 @@ answered as (
         sides.sentence_index,
         sides.is_before,
         sides.is_before and _means_other(sides.cosines[rollout.sample_index + 1]) as is_different,
+        is_different and _means_other(sides.closest_cosines[rollout.sample_index + 1]) as is_absent,
         rollout.success,
         case when rollout.success is not true then
             coalesce(rollout.canonical_answer, rollout.answer)
@@ -40,7 +42,8 @@ by_answer as (
         success,
         count(*) filter (is_before) as n_before,
         count(*) filter (not is_before) as n_after,
-        count(*) filter (is_different) as n_different
+        count(*) filter (is_different) as n_different,
+        count(*) filter (is_absent) as n_absent
     from answered
     group by run_id, trace_id, sentence_index, success, wrong_answer
 ),
@@ -55,12 +58,15 @@ by_sentence as (
         sum(n_before * success::integer) / nullif(sum(n_before), 0) as accuracy_before,
         sum(n_after * success::integer) / nullif(sum(n_after), 0) as accuracy_after,
         sum(n_different * success::integer) / nullif(sum(n_different), 0) as accuracy_different,
+        sum(n_absent)::integer as answered_absent,
+        sum(n_absent * success::integer) / nullif(sum(n_absent), 0) as accuracy_absent,
         list({
             'before': n_before,
             'after': n_after,
             'different': n_different,
+            'absent': n_absent,
             'similar': n_after + n_before - n_different
-        } order by success, n_before, n_after, n_different) as counts
+        } order by success, n_before, n_after, n_different, n_absent) as counts
     from by_answer
     group by run_id, trace_id, sentence_index
 ),
@@ -70,8 +76,20 @@ by_side as (
         list_transform(counts, lambda c: c['before']) as counts_before,
         list_transform(counts, lambda c: c['after']) as counts_after,
         list_transform(counts, lambda c: c['different']) as counts_different,
-        list_transform(counts, lambda c: c['similar']) as counts_similar
+        list_transform(counts, lambda c: c['similar']) as counts_similar,
+        if(answered_absent >= 10, list_transform(counts, lambda c: c['absent']), null) as counts_absent
     from by_sentence
+),
+measured as (
+    select
+        *,
+        list_filter(
+            list_zip(cosines, closest_cosines), lambda pair: _means_other(pair[1])
+        ) as replaced,
+        len(list_filter(replaced, lambda pair: _means_other(pair[2]))) as stayed_away,
+        closest_cosines is not null and len(replaced) >= 10 as has_enough
+    from stored.sentences
+    where samples is not null
 )
 select
     run_id,
@@ -96,8 +114,17 @@ select
     _answer_kl(by_side.counts_different, by_side.counts_similar) as counterfactual_importance_kl,
     len(list_filter(measured.cosines, lambda cosine: _means_other(cosine)))
     / measured.samples as different_trajectories_fraction,
-    1 - len(list_distinct(measured.resampled)) / measured.samples as overdeterminedness
-from stored.sentences as measured
+    1 - len(list_distinct(measured.resampled)) / measured.samples as overdeterminedness,
+    case when measured.closest_cosines is not null then
+        coalesce(by_side.answered_absent, 0)
+    end as answered_absent,
+    case when by_side.answered_absent >= 10 then
+        by_side.accuracy_absent - by_side.accuracy_after
+    end as counterfactual_pp_accuracy,
+    _answer_kl(by_side.counts_absent, by_side.counts_after) as counterfactual_pp_kl,
+    _smoothed_kl(by_side.counts_absent, by_side.counts_after) as smoothed_counterfactual_pp_kl,
+    if(measured.has_enough, 1 - measured.stayed_away / len(measured.replaced), null) as return_share,
+    1 / nullif(1 - return_share, 0) as resilience
+from measured
 inner join sentences using (run_id, trace_id, sentence_index)
-left join by_side using (run_id, trace_id, sentence_index)
-where measured.samples is not null;
+left join by_side using (run_id, trace_id, sentence_index);

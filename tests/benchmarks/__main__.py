@@ -9,7 +9,8 @@ BENCHMARKS = (
     *("importing", "loop_views", "sampler", "search_curves", "search_chains", "search_real"),
     *("probe", "linking", "lenses", "store", "killing", "studies", "workers", "reporting"),
     *("verdicts", "search_speed", "servers", "thinking", "given_traces", "dry_runs"),
-    *("real_curves", "uniform_grid", "served_curves", "long_traces", "real_spans"),
+    *("real_curves", "uniform_grid", "served_curves", "long_traces", "real_spans", "sampler_cuda"),
+    *("step_labels", "experiments"),
 )
 
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")

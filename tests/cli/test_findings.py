@@ -11,6 +11,7 @@ import pts
 from pts.reports.queries import rows_of, template
 from pts.runners.backends.local.sampler import LocalSampler
 from tests import toys
+from tests.samples import write_jsonl
 
 MEASURED = "event_type, trace_id, position, prob_before, prob_after, n_before, delta_low"
 GRADERS = """
@@ -108,6 +109,35 @@ def test_the_sentence_measures_have_the_chains_values(run, sql):
     shifts = rows_of(pts.connect(), template("sentence_shifts"), within)
     sizes = [shift["smoothed_resampling_kl"] for shift in shifts]
     assert sizes == sorted(sizes, reverse=True) and sizes[0] > 0.4 > 0.01 > sizes[-1]
+
+
+def test_a_sentence_that_comes_back_is_resilient_and_counts_once_it_stays_away(run, sql):
+    """Put off, the carrying still comes three times in four. Without it the answer is mostly 7."""
+    carry = {"Carry": {"the": 1.0}, "the": {"one.": 1.0}, "one.": {"8": 1.0}}
+    chain = {"<unk>": {"Carry": 0.5, "Hmm.": 0.5}, "Hmm.": {"Carry": 0.75, "7": 0.2, "8": 0.05}}
+    chain |= carry | {word: {toys.EOS: 1.0} for word in ("7", "8", toys.EOS)}
+    write_jsonl("t.jsonl", [{"question": "Question 0?", "response": "Carry the one. 8"}])
+    flags = ["--model", toys.save(toys.markov_model(chain), "m"), "--traces", "t.jsonl"]
+    flags += ["--granularity", "sentence", "--measure-sentences", "all"]
+    query = "from sentence_importance where sentence_index = 0 order by samples"
+    run(*flags, "--num-samples", 1500)
+    run(*flags, "--num-samples", 12)
+    few, many = sql(query)
+    expected = {
+        "counterfactual_importance_accuracy": -0.2,
+        "counterfactual_pp_accuracy": -0.8,
+        "return_share": 0.75,
+        "resilience": 4,
+        "answered_absent": 1500 / 8,
+    }
+    assert {name: many[name] for name in expected} == pytest.approx(expected, rel=0.2)
+    assert many["smoothed_counterfactual_pp_kl"] > 3 * many["smoothed_counterfactual_kl"] > 0
+    assert (
+        few["counterfactual_pp_kl"]
+        is few["counterfactual_pp_accuracy"]
+        is few["resilience"]
+        is None
+    )
 
 
 def test_answers_are_told_apart_by_value_and_missing_ones_are_left_out(cli, sql, markov_flags):

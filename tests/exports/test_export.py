@@ -10,6 +10,7 @@ from tests import toys
 from tests.samples import latent, legacy_anchor, legacy_token, read_jsonl, write_jsonl
 
 FORMATS = ["causal_events", "metatokens", "pivotal_tokens", "thought_anchors", "dpo", "steering"]
+FORMATS += ["kto", "stepwise"]
 CONTEXT = "<unk> We think first. Then"
 
 
@@ -68,7 +69,7 @@ def test_every_export_loads_in_datasets_with_stable_types(cli, searched):
         as_json, as_parquet = load(f"{form}.jsonl"), load(f"{form}.parquet")
         assert len(as_json) == len(as_parquet) == len(read_jsonl(f"{form}.jsonl"))
         for record in (as_json[0], as_parquet[0]):
-            named = record["metadata"] if form == "dpo" else record
+            named = record["metadata"] if form in ("dpo", "kto", "stepwise") else record
             assert all(named[key] == run[key] for key in ("run_id", "model_id", "grader"))
         assert "null" not in str(as_parquet.features)
         for name in {"prob_delta", "query", "label", "pivot_token", "chosen"} & {*as_json.features}:
@@ -143,7 +144,7 @@ def test_an_empty_export_says_why_and_writes_nothing(cli, flags, cause):
 
 
 def test_stored_rollouts_choose_a_partner_and_fresh_ones_confirm_it(searched, export, batches):
-    pairs = export("dpo", "--num-samples", 100)
+    pairs = export("dpo", "--num-samples", 100, "--granularity", "token")
     assert batches() == dict.fromkeys(["confirm", "size"], 2 * 100 * len(pairs))
     assert all(pair["metadata"]["counterpart_verified"] for pair in pairs)
     assert pairs[0]["metadata"]["grader_version"] == export("pivotal_tokens")[0]["grader_version"]

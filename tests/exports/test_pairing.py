@@ -24,7 +24,7 @@ def pairs_of(rates, *, trials=1000, pivot_helps=True):
     rng, found = np.random.default_rng(0), []
     pairing = Pairing(
         measure=measuring(lambda token, stage: rng.binomial(50, rates[token])),
-        pivot_id=0,
+        pivot=0,
         pivot_helps=pivot_helps,
         min_gap=0.1,
     )
@@ -51,7 +51,7 @@ def test_the_confirmation_holds_its_rate_whatever_chose_the_partner():
     def measure(token, stage):
         return rng.binomial(50, 0.5) if stage.startswith("confirm") else 50 * (token == 0)
 
-    pairing = Pairing(measure=measure, pivot_id=0, pivot_helps=True, min_gap=0)
+    pairing = Pairing(measure=measure, pivot=0, pivot_helps=True, min_gap=0)
     for _ in range(2000):
         with suppress(NoPartnerError):
             confirmed += bool(finished(pairing.confirmed_rates(finished(pairing.choose([1])))))

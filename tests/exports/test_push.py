@@ -103,6 +103,20 @@ def test_the_file_goes_up_with_a_card_that_datasets_can_follow(cli, hub):
     assert cli(*PUSH, "--private").code == 0
 
 
+def test_both_splits_go_up_with_a_card_that_says_how_to_train(cli, hub):
+    write_jsonl("many.jsonl", [legacy_token(query=f"Q{n}") for n in range(20)])
+    flags = ["--input-path", "many.jsonl", "--output-path", "k.jsonl", "--test-share", 0.5]
+    assert (
+        cli("export", "--format", "kto", *flags, "--hf-push", "--hf-repo-id", "me/data").code == 0
+    )
+    assert "pts.trl_trainer(KTOTrainer" in hub.files["README.md"].decode()
+    Path("clone").mkdir()
+    for name, content in hub.files.items():
+        Path("clone", name).write_bytes(content)
+    splits = datasets.load_dataset("clone", cache_dir="cache")
+    assert len(splits["train"]) + len(splits["test"]) == 20
+
+
 def test_export_can_push_and_push_can_skip_the_card(cli, hub):
     cli(*PUSH, "--no-readme")
     assert list(hub.files) == ["tokens.jsonl"]

@@ -25,6 +25,7 @@ RUNS = (
     "all",
     "sample",
     "pairs",
+    "remeasure",
     "intervene",
     "regrade",
     "enrich",
@@ -56,6 +57,8 @@ CHANGES = {
     "gold_template": "It is {answer}",
     "questions_at_once": 5,
     "batch_size": 5,
+    "prompt_template": "Say {question}",
+    "oracle": "math",
 }
 # Each names something, whose content is in the id.
 CONTENTS = {

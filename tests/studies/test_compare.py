@@ -10,6 +10,7 @@ from pts.schema.records import Manifest
 from pts.store.run_writer import RunWriter
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
+from tests import toys
 from tests.samples import write_jsonl
 
 
@@ -120,6 +121,36 @@ def test_banks_and_searches_pair_by_question(cli, sql, markov_flags):
     Path("questions.jsonl").write_text(Path("questions.jsonl").read_text().replace("n 0", "n 9"))
     cli("sample", *markov_flags)
     assert "another prompt" in cli("compare", bank, "latest").error
+
+
+def test_it_names_the_settings_and_the_questions_that_differ_and_not_those_that_chance_moved(
+    cli, sql
+):
+    """Each question's last word decides its chance, and only two of those change."""
+    chances = {f"q{n}": 0.5 for n in range(40)}
+    write_jsonl("q.jsonl", [{"question": word, "answer": 8} for word in chances])
+    for seed, changes in enumerate([{}, {"q3": 0.95, "q7": 0.05}]):
+        chain = {word: {"8": p, "7": 1 - p} for word, p in (chances | changes).items()}
+        chain |= {word: {toys.EOS: 1.0} for word in ("<unk>", "7", "8", toys.EOS)}
+        flags = ["--model", toys.save(toys.markov_model(chain), f"m{seed}"), "--seed", seed]
+        flags += ["--batch-size", 64 << seed, "--max-new-tokens", 4 + seed]
+        cli("sample", "--dataset", "q.jsonl", *toys.UNTRUNCATED, "--num-samples", 60, *flags)
+    runs = [row["run_id"] for row in sql("from runs order by run_number")]
+    found = compare(cli, *runs)["accuracy"]
+    assert [[row["query"] for row in found[way]] for way in ("better", "worse")] == [["q3"], ["q7"]]
+    settings = {row["setting"]: (row["first"], row["second"]) for row in found["settings"]}
+    assert settings.keys() == {"model_id", "model_revision", "seed", "max_new_tokens"}
+    assert settings["max_new_tokens"] == ([4], [5])
+    out = cli("compare", *runs).out
+    assert "Questions that got worse" in out and "wins" not in out and "won" not in out
+
+
+def test_an_answer_with_no_sampling_has_changed_if_it_flipped_in_every_run(cli):
+    for name, answers in {"a": "0011", "b": "0111", "c": "1101", "d": "1110"}.items():
+        store_run(name, answers)
+    found = compare(cli, "a,b", "c,d")["accuracy"]
+    assert ([row["example_id"] for row in found["better"]], found["worse"]) == (["0-0"], [])
+    assert [row["example_id"] for row in compare(cli, "a", "c")["accuracy"]["worse"]] == ["0-2"]
 
 
 def test_a_sweep_is_scored_by_depth_label_and_any_group(cli, sql, markov_folder):
