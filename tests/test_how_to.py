@@ -11,7 +11,7 @@ PAGE = (ROOT / "docs" / "from-a-finding.md").read_text(encoding="utf-8")
 
 
 def test_it_goes_from_a_search_to_an_experiment_and_an_export(cli, sql):
-    Path("trace.jsonl").write_text(re.search(r"echo '(.*)' > trace.jsonl", PAGE)[1])
+    Path("trace.json").write_text(re.search(r"echo '(.*)' > trace.json", PAGE, re.DOTALL)[1])
     for _, *words in pts_lines("".join(blocks("sh", PAGE))):
         result = cli(*words)
         assert result.code == 0, result.err
