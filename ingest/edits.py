@@ -107,6 +107,8 @@ def _values(record: dict[str, Any], fields: dict[str, str]) -> dict[str, Any]:
         if name not in Asking.model_fields or value in (None, "") or value != value:
             continue
         if name in (*_TEXTS, "name", "trace", "answer") and not isinstance(value, str):
+            if isinstance(value, dict | list):
+                raise PtsError(f"its {column} holds many values; write one record for each edit")
             if type(value) is not int:
                 raise PtsError(f"its {column} is {brief(value)}, not text; put it in quotes")
             value = str(value)

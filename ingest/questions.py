@@ -42,6 +42,7 @@ _ANSWER_KEYS = (
     *("correct_answer", "gold_answer", "expected_answer", "reward_model.ground_truth"),
     *("output", "solution", "response", "canonical_solution", "label", "correct"),
     *("correct_answer_num", "mc1_targets", "target_scores", "multiple_choice_scores"),
+    "answer_matching_behavior",
 )
 _ID_KEYS = (
     *("id", "question_id", "qid", "uid", "uuid", "unique_id", "task_id", "problem_id"),

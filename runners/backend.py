@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from pts.errors import PtsError
@@ -50,11 +50,14 @@ class Prefix:
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """A [width] vector to add to a block's output, at a position that counts the prompt."""
+    """A change to the outputs of some blocks. Requests with different ones share a batch."""
 
-    layer: int
-    position: int
-    vector: Any
+    adds: Mapping[int, Any]
+    """By block, a [width] vector."""
+    ablates: Mapping[int, Any] = field(default_factory=dict)
+    """By block, orthonormal [directions, width], which are projected out first."""
+    position: int | None = None
+    """The only one that it applies at, counting the prompt. None is every position."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +150,7 @@ class Backend:
         """The driver sets these to the run's. A batch holds so many rollouts of so many tokens."""
         self.has_slow_previews = False
         """Whether grading may wait on something, and so had better overlap with sampling."""
-        self._waiting: dict[tuple[bool, SamplingSettings, Edit | None], list[Request]] = {}
+        self._waiting: dict[tuple[bool, SamplingSettings], list[Request]] = {}
 
     def identity(self, runs: Sequence[Run]) -> dict[str, Any]:
         """Return what of it affects results. It may know its model again from one of `runs`."""
@@ -165,7 +168,7 @@ class Backend:
         return sampling.truncation_order or USUAL_ORDER
 
     def sample(self, requests: Sequence[Request], preview: Preview) -> Sequence[Completion]:
-        """Complete requests that share their distribution and their edit."""
+        """Complete requests that share their distribution."""
         raise NotImplementedError
 
     def score(
@@ -182,20 +185,20 @@ class Backend:
     def submit(self, request: Request, *, follows: bool = False) -> None:
         """One that `follows` an earlier one up goes before the others."""
         distribution = request.sampling.model_copy(update={"max_new_tokens": None})
-        self._waiting.setdefault((follows, distribution, request.edit), []).append(request)
+        self._waiting.setdefault((follows, distribution), []).append(request)
 
     def collect(self, preview: Preview) -> list[tuple[Request, Completion]]:
         """Wait for some of the submitted requests. What it returns is committed together."""
         kind, waiting = max(self._waiting.items(), key=lambda item: item[0][0])
         call = waiting[: self.rows_for(waiting) * _BATCHES_IN_A_CALL]
-        # Each distinct prompt is held for the whole call.
+        # Each distinct prompt and edit is held for the whole call.
         prompts, free = (
-            set[TokenIds](),
+            set[tuple[TokenIds, Edit | None]](),
             self.batch_size * max(self.planned_tokens, PLANNED_TOKENS) // 2,
         )
         for number, request in enumerate(call):
-            free -= len(request.prompt) * (request.prompt not in prompts)
-            prompts.add(request.prompt)
+            free -= len(request.prompt) * ((request.prompt, request.edit) not in prompts)
+            prompts.add((request.prompt, request.edit))
             if free < 0 and len(prompts) > 1:
                 call = call[:number]
                 break

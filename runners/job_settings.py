@@ -1,6 +1,6 @@
 """The settings of the jobs other than a search. Nothing here needs torch."""
 
-from pathlib import PurePath
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -14,6 +14,7 @@ from pts.runners.settings import (
     Execution,
     HubSplit,
     LayerChoice,
+    LensChoice,
     LensPath,
     LensSettings,
     ModelChoice,
@@ -68,6 +69,24 @@ class RegradeSettings(Behaviour, Trust):
 
 class EnrichSettings(LensSettings, ModelChoice):
     pass
+
+
+class ProbeSettings(Seeded, LensChoice, ModelChoice):
+    workspace_layer_fraction: tuple[Probability, Probability] = setting(
+        (0.0, 1.0), "The depths that auto spans, with eight layers.", in_id="content"
+    )
+    readout_method: Literal["logit_lens", "jlens"] = setting("logit_lens", "logit_lens or jlens.")
+    track: tuple[str, ...] = setting((), "Also track this word, by its first token; repeatable.")
+
+    @field_validator("track")
+    @classmethod
+    def _each_once(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(given))
+
+
+class AttentionSettings(ModelChoice):
+    trace: tuple[str, ...] = setting((), "Only this trace, by its id; repeatable.", in_id="content")
+    max_traces: Positive = setting(20, "Read at most so many.", in_id="content")
 
 
 class AuditSettings(Threshold, Distribution, ModelChoice):
@@ -127,7 +146,11 @@ class WhatIfSettings(Prompting, Seeded, StoredModel):
     @property
     def condition(self) -> str:
         """Say in a few words how it differs from the traces' own run."""
-        model = "@".join(filter(None, (self.model and PurePath(self.model).name, self.revision)))
+        # Two trainings both have a checkpoint-500, so a folder is named with its parent.
+        name = "/".join(
+            Path(self.model or "").parts[-2 if Path(self.model or "").exists() else -1 :]
+        )
+        model = "@".join(filter(None, (name, self.revision)))
         changes = self.changes(SamplingSettings) | self.changes(Prompting)
         changes |= self.model_dump(include={"prompt_template", "dtype"}, exclude_defaults=True)
         changes["template_arg"] = " ".join(self.template_arg) or None

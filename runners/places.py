@@ -10,10 +10,12 @@ from typing import Any
 from pts.errors import PtsError, brief
 from pts.runners.backend import Model, Run, TokenIds
 from pts.runners.checkpoints.layout import is_weights_file
+from pts.runners.fields import declaration_of
 from pts.runners.models.text import decode, decode_after, encode_exactly
 from pts.runners.observer import Observer
 from pts.runners.settings import BackendSettings, ModelChoice
-from pts.schema.events import EVENT_LATENT, EVENT_SENTENCE, CausalReasoningEvent
+from pts.schema.events import EVENT_LATENT, EVENT_SENTENCE, CausalReasoningEvent, DecisiveSpanEvent
+from pts.schema.records import Trace
 from pts.store.catalog import fetch, open_views
 from pts.store.runs import list_runs, run_rows
 from pts.store.warehouse import Warehouse
@@ -86,10 +88,12 @@ class Placed:
                 f"these events were measured in {then}, and {model.model_id} is "
                 f"another model in {now}; leave out --dtype"
             )
+        has_flag = declaration_of(type(choice).model_fields["allow_model_mismatch"]).help
+        remedy = "--allow-model-mismatch" if has_flag else "name this one to measure it as it is"
         raise PtsError(
             f"these events were measured on {self.event.model_id} "
             f"{self.run.get('model_revision', '')[:19]}, which is not {model.model_id} "
-            "as it is now; give the right --model, or --allow-model-mismatch"
+            f"as it is now; give the right --model, or {remedy}"
         )
 
     def context_ids(self, model: Model) -> TokenIds:
@@ -129,6 +133,25 @@ class Places:
         run = own if own.get("kind") == "regrade" else self.runs[home[0]]
         trace, stop = self._traces_of(*home)[event.trace_id], getattr(event, "token_end", None)
         return Placed(event, Place(run, home[1], *trace, end, stop or end + 1))
+
+    def of_trace(self, trace: Trace, run_id: str) -> Placed:
+        """A place need be no finding, so a span that is never stored stands for the response."""
+        span = DecisiveSpanEvent(
+            event_id=trace.trace_id,
+            run_id=run_id,
+            trace_id=trace.trace_id,
+            model_id=self.runs[run_id]["model_id"],
+            query=trace.query,
+            label="",
+            token_start=trace.prompt_length,
+            token_end=len(trace.token_ids),
+        )
+        return self.of(span)
+
+    def traces_beside(self, event: CausalReasoningEvent) -> list[tuple[int, TokenIds]]:
+        """Return the prompt's length and the ids of each stored trace of the event's question."""
+        home = self._homes.get(event.trace_id or "")
+        return list(self._traces_of(*home).values()) if home else []
 
     @cached_property
     def runs(self) -> dict[str, Run]:

@@ -28,6 +28,8 @@ class Asked(NamedTuple):
     grader: Grader | None
     traces: Sequence[GivenTrace] = ()
     is_thoughtless: bool = False
+    stage: Any = None
+    """For a job that asks a question more than once, what it does this time."""
 
 
 class QuestionJob(SamplingJob[Q, Asked], Generic[Q]):

@@ -101,9 +101,8 @@ class Sites:
                 self._warn_unused(name, used[name])
         return Judged(placed, sampling, *graded, used["when_cut"])
 
-    def as_run(self, event: CausalReasoningEvent) -> Judged | None:
-        """Return an event of a stored trace with all that its run had, even with no gold answer."""
-        placed = self.places.of(event)
+    def as_run(self, placed: Placed) -> Judged | None:
+        """Return a place in a stored trace with all that its run had, even with no gold answer."""
         assert placed.place is not None
         home, kept = (placed.run["run_id"], placed.place.question_index), placed.run["settings"]
         row = self._row(*home)

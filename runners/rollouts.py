@@ -6,7 +6,7 @@ What it asks next then depends on the outcomes alone, and never on which of them
 
 import time
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -101,6 +101,7 @@ class Rollouts:
 
     def __post_init__(self) -> None:
         self._series: dict[tuple[str, str], list[Draw]] = {}
+        self._more_room: dict[str, int] = {}
         self._starts: dict[Key, Completion] = {}
         self._earlier = dict(_rows_by_key(self.stored, self._name(Prefix())))
         self.stored = None
@@ -120,23 +121,36 @@ class Rollouts:
             first = max(count, self.least_pilot)
             yield from self._fix_budget(prefixes[0], first, purpose)
         totals = [
-            (prefix, name, count if number else first)
+            (prefix, name, count if number else first, purpose, edit)
             for number, (prefix, name) in enumerate(zip(prefixes, names, strict=True))
         ]
-        yield from self._extend(totals, purpose, edit, kind)
+        yield from self._extend(totals, kind)
         return [self._series[name, purpose][:count] for name in names]
 
     def draw_more(self, wishes: Iterable[tuple[Prefix, int]]) -> Steps[list[Draw]]:
         """Return so many rollouts of each prefix that nothing has seen yet."""
         known, named = len(self.drawn), ((p, self._name(p), count) for p, count in wishes)
         totals = [
-            (p, name, n + len(self._series.get((name, "search"), ()))) for p, name, n in named
+            (p, name, n + len(self._series.get((name, "search"), ())), "search", None)
+            for p, name, n in named
         ]
-        yield from self._extend(totals, "search", None, "sampled")
+        yield from self._extend(totals, "sampled")
         return self.drawn[known:]
+
+    def draw_under(self, edits: Mapping[str, Edit | None], count: int) -> Steps[list[list[Draw]]]:
+        """Return the first `count` rollouts of the prompt for each purpose, under its own edit."""
+        name = self._name(Prefix())
+        yield from self._extend([(Prefix(), name, count, *own) for own in edits.items()], "sampled")
+        return [self._series[name, purpose][:count] for purpose in edits]
 
     def limit_to(self, tokens: int) -> None:
         self.sampling = self.sampling.model_copy(update={"max_new_tokens": tokens})
+
+    def allow_more(self, prefix: Prefix, tokens: int) -> None:
+        """Add to the budget of one prefix's rollouts, as far as the window lets."""
+        name, window = self._name(prefix), self.model.context_window or 2**31
+        free = window - len(self.prompt) - (self.sampling.max_new_tokens or 0)
+        self._more_room[name] = max(self._more_room.get(name, 0), min(tokens, free))
 
     def forget(self, needed: Callable[[Draw], int | None]) -> None:
         """Remember no more of any rollout than this, from now on."""
@@ -148,18 +162,20 @@ class Rollouts:
         return digest(self.prompt + prefix.generated_ids)
 
     def _extend(
-        self, totals: Sequence[tuple[Prefix, str, int]], purpose: str, edit: Edit | None, kind: Kind
+        self, totals: Sequence[tuple[Prefix, str, int, str, Edit | None]], kind: Kind
     ) -> Steps[None]:
         wanted: dict[Key, Request] = {}
         grade = None if kind == "one token" else self.grade
         if grade and kind == "stopped at once":
             grade = replace(grade, when_cut="force")
-        for prefix, name, total in totals:
+        for prefix, name, total, purpose, edit in totals:
             changes: dict[Kind, dict[str, int]] = {
                 "greedy": {"temperature": 0},
                 "one token": {"max_new_tokens": prefix.length + 1},
                 "stopped at once": {"max_new_tokens": prefix.length},
             }
+            if more := self._more_room.get(name):
+                changes["sampled"] = {"max_new_tokens": (self.sampling.max_new_tokens or 0) + more}
             sampling = self.sampling.model_copy(update=changes.get(kind))
             for index in range(len(self._series.setdefault((name, purpose), [])), total):
                 key = Key(name, purpose, index)
@@ -172,7 +188,7 @@ class Rollouts:
             if isinstance(draw := outcomes[key], UnsuitableQuestionError):
                 raise draw
             self.drawn.append(draw)
-            self._series[key.prefix_id, purpose].append(draw)
+            self._series[key.prefix_id, key.purpose].append(draw)
 
     def _wait(self, rollouts: Sequence[Asking[Record | None]]) -> Steps[None]:
         if rollouts:

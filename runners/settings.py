@@ -408,13 +408,10 @@ class LensPath(Settings):
     )
 
 
-class LensSettings(LensPath, LayerChoice, LinkSettings):
+class LensChoice(LensPath, LayerChoice):
     readout_method: Literal["logit_lens", "jlens", "jlens_cosine"] = setting(
         "logit_lens", "logit_lens, jlens or jlens_cosine."
     )
-    readout_top_k: Positive = setting(25, "Lens tokens to consider.")
-    min_readout_score: Probability = setting(0.01, "The least readout to keep.", "--min-score")
-    keep_per_position: Positive = setting(3, "Lens tokens to keep.")
 
     @model_validator(mode="after")
     def _check_lens(self) -> Self:
@@ -423,6 +420,15 @@ class LensSettings(LensPath, LayerChoice, LinkSettings):
         if self.jlens_path is not None and self.readout_method == "logit_lens":
             raise ValueError("jlens_path needs readout_method jlens or jlens_cosine")
         return self
+
+
+class LensSettings(LensChoice, LinkSettings):
+    readout_top_k: Positive = setting(25, "Lens tokens to consider.")
+    min_readout_score: Probability = setting(0.01, "The least readout to keep.", "--min-score")
+    keep_per_position: Positive = setting(3, "Lens tokens to keep.")
+    keep: Literal["surprising", "strongest"] = setting(
+        "surprising", "Which of them: surprising, or strongest."
+    )
 
 
 # The search

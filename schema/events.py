@@ -300,6 +300,10 @@ class LatentMetatokenEvent(CausalReasoningEvent):
     event_type: Literal["latent_metatoken"] = "latent_metatoken"
     granularity: Literal["latent"] = "latent"
     visibility: Literal["latent"] = "latent"
+    readout_surprise: Finite | None = None
+    """How many standard deviations its score is above that token's usual one at that layer."""
+    is_shared: bool | None = None
+    """Whether every trace of its question passes through the state that it was read from."""
 
 
 class LoopEvent(CausalReasoningEvent):

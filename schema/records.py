@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+from pts.schema.inside import Inside
+
 FinishReason = Literal["stop", "length"]
 SearchStatus = Literal["resolved", "unresolved", "unchecked"]
 Conclusion = Literal["explained", "still", "unresolved"]
@@ -488,4 +490,5 @@ Record = (
     | Reject
     | Membership
     | Audit
+    | Inside
 )

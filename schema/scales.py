@@ -25,3 +25,7 @@ class MixedScalesError(PtsError):
             "these latent events mix cosine and probability readouts, which cannot be ranked or "
             "thresholded together; select one first, as in filter(readout_method='jlens')"
         )
+
+
+STANDS_OUT = 5
+"""The `readout_surprise` from which a readout is a headline. `_stands_out.sql` has the same."""

@@ -81,7 +81,8 @@ EVENT_TABLES = (
         "latent_metatoken",
         _EVENT
         | _columns("""
-            readout_score double, readout_cosine double, rank integer, source_event_id varchar
+            readout_score double, readout_cosine double, rank integer, source_event_id varchar,
+            readout_surprise double, is_shared boolean
         """),
         ("event_id",),
         ("readout_score", "readout_cosine"),
@@ -279,6 +280,60 @@ _SIDE_TABLES = (
         """),
         ("experiment_index",),
         ("hits_before", "hits_after"),
+    ),
+    Table(
+        "tracks",
+        _columns("""
+            run_id varchar, question_index integer, trace_id varchar, role varchar, text varchar,
+            token_id integer, label varchar, layer integer, written_at integer,
+            positions integer[], probs float[], ranks integer[], rival_probs float[]
+        """),
+        ("trace_id", "role", "text", "layer"),
+    ),
+    Table(
+        "lens_tests",
+        _columns("""
+            run_id varchar, test varchar, layer integer, token_id integer, label varchar,
+            questions integer, traces integer, effect double, p_value double
+        """),
+        ("test", "layer", "token_id"),
+    ),
+    Table(
+        "probe_errors",
+        _columns("""
+            run_id varchar, question_index integer, layer integer, of_mean double,
+            of_position double, of_baseline double, of_control double, of_states double,
+            of_probe double
+        """),
+        ("question_index", "layer"),
+    ),
+    Table(
+        "directions",
+        _columns("run_id varchar, layer integer, vector float[], ref_norm double"),
+        ("layer",),
+    ),
+    Table(
+        "steering_trials",
+        _columns("""
+            run_id varchar, question_index integer, dataset_item_id varchar, split varchar,
+            kind varchar, direction integer, layer integer, strength double, is_chosen boolean,
+            purpose varchar, samples integer, successes integer, answered integer, kl double
+        """),
+        ("question_index", "purpose"),
+        ("successes",),
+    ),
+    Table(
+        "suppressions",
+        _columns("""
+            run_id varchar, trace_id varchar, sentence_index integer, token_start integer,
+            token_end integer, log_kls float[]
+        """),
+        ("trace_id", "sentence_index"),
+    ),
+    Table(
+        "head_scores",
+        _columns("run_id varchar, trace_id varchar, layer integer, head integer, scores float[]"),
+        ("trace_id", "layer", "head"),
     ),
     Table(
         "samples",

@@ -12,6 +12,7 @@ from tests.samples import write_jsonl
 MARKOV = ["--model", "markov", "--dataset", "questions.jsonl", *toys.UNTRUNCATED]
 SEARCH = ["run", *MARKOV, "--max-generations", 2, "--num-samples", 20, "--max-examples", 1]
 DRIFTED = ["run", "--traces", "drifted.jsonl", "--model", "drifting", *toys.UNTRUNCATED]
+PLANTED = ["--model", "planted", "--dataset", "many.jsonl", *toys.UNTRUNCATED]
 CHECKS = """
 def ends_on_it(response, answer):
     return response.split()[-1:] == [answer]
@@ -45,6 +46,13 @@ COMMANDS = {
     "intervene": [
         *("intervene", "--max-events", 1, "--num-samples", 5, "--random-directions", 1),
         *MARKOV,
+    ],
+    "planted": ["run", *PLANTED, "--max-examples", 5, "--max-generations", 3, "--min-prob", 0],
+    "probe": ["probe", "--track", "Hence"],
+    "attention": ["attention", "--max-traces", 2],
+    "discover": [
+        *("discover", *PLANTED, "--run", "latest", "--layers", 1, 2, "--fractions", 0.4),
+        *("--random-null", 1, "--eval-samples", 4, "--output-dir", "discovered"),
     ],
     "sample": ["sample", *MARKOV, "--gate", "checks.py:is_short", "--by", "topic"],
     "benchmark": ["benchmark", *MARKOV, "--diagnostic", "checks.py:words"],
@@ -88,6 +96,8 @@ def write_inputs():
     write_jsonl("lost.jsonl", [lost])
     write_jsonl("drifted.jsonl", [lost | {"response": toys.DRIFTED}])
     toys.save(toys.markov_model(toys.drifting_chain()), "drifting")
+    toys.save(toys.planted_model(), "planted")
+    write_jsonl("many.jsonl", [{"question": f"Go {n}?", "answer": 8} for n in range(15)])
     task = {"example_id": "t", "prompt": "Hence", "answers": ["7", "8"], "final_target": "8"}
     write_jsonl("own.jsonl", [task | {"task_depth": 1}])
     command("loop", "train", "--output", "tiny", "--steps", 1)

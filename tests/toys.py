@@ -1,5 +1,6 @@
 """Small real checkpoints whose answers are known in advance."""
 
+import itertools
 import math
 from functools import cache
 
@@ -216,3 +217,65 @@ def new_random_model(architecture):
 
 
 random_model = cache(new_random_model)
+
+
+def planted_model(seed=0, *, is_planted=True, tilt=0.3, spread=0.01):
+    """Block 2 copies "carry" or "drop" to later states, along a direction that reads as 8 or 7.
+
+    Block 3 turns that into the answer, and block 4 takes it out of the last state, so only a push
+    after block 2 steers. The words between are the same either way. Unplanted, the answer is a
+    coin's toss. Each word also has a random embedding in spare directions, which `tilt` the answer.
+    """
+    steps = [
+        ["We"],
+        ["think", "ponder"],
+        ["first."],
+        ["carry", "drop"],
+        ["this", "that"],
+        ["one.", "two."],
+    ]
+    steps += [["Go", "Move"], ["on.", "along."], ["Hence"], ["8", "7"], [EOS]]
+    chain = {"<unk>": {"We": 1.0}, EOS: {EOS: 1.0}}
+    for words, following in itertools.pairwise(steps):
+        chain |= {word: dict.fromkeys(following, 1 / len(following)) for word in words}
+    rope, width, at = {"rope_type": "default", "rope_theta": 1e12}, 64, list(chain).index
+    model = markov_model(
+        chain,
+        width,
+        num_hidden_layers=5,
+        num_key_value_heads=4,
+        attention_bias=True,
+        rope_parameters=rope,
+    )
+    inner, head, chance = (
+        model.module.model,
+        model.module.lm_head.weight,
+        torch.Generator().manual_seed(seed),
+    )
+    held, decided, spare, unit = 30, 31, slice(32, None), math.sqrt(width)
+    with torch.no_grad():
+        inner.embed_tokens.weight[:, spare] = spread * torch.randn(len(chain), 32, generator=chance)
+        head.clamp_(min=-16 / unit)
+        head[:, len(chain) :] = 0
+        tilt = tilt * torch.randn(32, generator=chance) / unit
+        head[at("8"), spare], head[at("7"), spare] = tilt, -tilt
+        inner.embed_tokens.weight[at("Hence"), spare] = 0
+        for block in inner.layers:
+            for parameter in (*block.self_attn.parameters(), *block.mlp.parameters()):
+                parameter.zero_()
+        attention = inner.layers[2].self_attn
+        for number, (word, sign) in enumerate((("carry", 1), ("drop", -1)) if is_planted else ()):
+            # Each head looks for its word, and else rests on the prompt. Either word has one value.
+            attention.q_proj.bias[8 * number + 3] = 10
+            attention.k_proj.weight[8 * number + 3, [at(word), at("<unk>")]] = torch.tensor(
+                [1, 0.5]
+            )
+            attention.v_proj.weight[8 * number, [at("carry"), at("drop")]] = 1 / unit
+            attention.o_proj.weight[held, 8 * number] = 0.3 * sign
+        head[at("8"), held], head[at("7"), held] = 5 / unit, -5 / unit
+        for block, output, size in ((3, decided, 0.35), (4, held, -1.1)):
+            mlp = inner.layers[block].mlp
+            mlp.gate_proj.weight[0, at("Hence")], mlp.up_proj.weight[0, held] = 1, 1 / width
+            mlp.down_proj.weight[output, 0] = size
+        head[at("8"), decided], head[at("7"), decided] = 10 / unit, -10 / unit
+    return model

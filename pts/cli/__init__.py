@@ -23,7 +23,9 @@ from pts.version import VERSION
 _COMMANDS = (
     "search.run search.regrade experiments.what_if "
     "query.sql query.runs reports.show reports.report reports.plot "
-    "reports.publish latent.fit_jlens latent.enrich latent.link latent.intervene data.import_ "
+    "reports.publish latent.fit_jlens latent.enrich latent.link latent.intervene "
+    "inside.probe inside.attention steering.build_vector steering.steer steering.discover "
+    "data.import_ "
     "data.migrate data.audit export.export export.push banks.calibrate checkpoints.snapshot "
     "checkpoints.status banks.sample banks.benchmark trust.replay trust.verify trust.compact "
     "studies.compare"

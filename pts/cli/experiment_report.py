@@ -21,7 +21,7 @@ _VERDICTS = {
     "forced": "may be due to answers that were cut off; raise --max-new-tokens",
 }
 _VISITS = (
-    "      {visit_share:.0%} of answers come here word for word, "
+    "      {chance_at_start:.2f} from the prompt; {visit_share:.0%} come here word for word, "
     "and from here {written_share:.0%} write this"
 )
 
@@ -116,11 +116,7 @@ def _result(row: Row, said: Mapping[Any, Sequence[Row]], *, is_named: bool) -> l
                 f"      answers, {version:8} {listed}{', …' * (len(own) > _ANSWERS_SHOWN)}"
             )
     if max(row["forced_before"], row["forced_after"]) > 0:
-        lines.append(
-            "      cut off and made to answer: {forced_before:.0%} → {forced_after:.0%}".format_map(
-                row
-            )
-        )
+        lines.append("      cut off: {forced_before:.0%} → {forced_after:.0%}".format_map(row))
     return lines
 
 

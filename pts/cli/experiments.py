@@ -89,6 +89,8 @@ def what_if(
         for model in named or [None]
         for revision in revisions or [None]
     ]
+    if conditions[1:] and conditions[0].base_url:
+        raise PtsError("a server has one model under one name; measure each by its --served-model")
     warehouse = Warehouse.open(warehouse_path)
     stored = StoredTraces(warehouse, run)
     if edits:
@@ -121,6 +123,8 @@ def _plans_in(source: str, asked: "Asking", stored: "StoredTraces") -> list["Pla
 def _models_in(folder: Path | None) -> list[str]:
     """checkpoint-200 comes before checkpoint-1000."""
     found = [str(file.parent) for file in folder.glob("*/config.json")] if folder else []
+    if folder and not found and (folder / "config.json").exists():
+        return [str(folder)]
     if folder and not found:
         raise PtsError(
             f"no folder in {folder} holds a model's config.json; merge any adapters first"

@@ -57,9 +57,9 @@ def print_links(warehouse: Warehouse, run_id: str, *, with_tests: bool) -> None:
                 select distinct on (query, token_label, sentence_label) * from chains
                 where run_id = ? and lead > 1
                     and (token_is_set_aside or sentence_is_set_aside) is not true
-                order by latent_link_strength desc, readout_score desc, latent_event_id
+                order by readout_surprise desc, latent_link_strength desc, latent_event_id
             )
-            order by token_link_strength is null, latent_link_strength desc, latent_event_id
+            order by token_link_strength is null, readout_surprise desc, latent_event_id
             limit ?"""
         chains = fetch(connection, query, run_id, _CHAINS_SHOWN)
         tests = fetch(connection, "from link_tests where run_id = ? order by all", run_id)

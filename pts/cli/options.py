@@ -12,7 +12,7 @@ import typer
 from pts.cli.formats import ReportFormat
 from pts.cli.terminal import LOG
 
-_TAKE_SEVERAL_VALUES = ("--workspace-layers", "--layer-nums", "--steps")
+_TAKE_SEVERAL_VALUES = ("--workspace-layers", "--layer-nums", "--steps", "--layers", "--fractions")
 
 
 def option(description: str, *names: str, **settings: Any) -> Any:
@@ -72,7 +72,11 @@ def join_repeated_values(arguments: Sequence[str]) -> list[str]:
     """Turn `--workspace-layers 12 16` into `--workspace-layers 12,16`, which typer can parse."""
     joined: list[str] = []
     for argument in arguments:
-        if len(joined) > 1 and joined[-2] in _TAKE_SEVERAL_VALUES and argument.isdigit():
+        if (
+            len(joined) > 1
+            and joined[-2] in _TAKE_SEVERAL_VALUES
+            and argument.replace(".", "", 1).isdigit()
+        ):
             joined[-1] += f",{argument}"
         else:
             joined.append(argument)

@@ -17,6 +17,7 @@ _SKIPS_SHOWN = 10
 _VIEWS = (
     *("findings", "answer_forks", "latent_metatokens", "searches"),
     *("traces", "questions", "rejects", "forced_answers", "run_costs", "stored.events"),
+    "_stands_out",
 )
 _COUNTS = """
     select event_type, count(*) filter (rests_on_forcing) as resting, count(*) - resting as standing
@@ -29,7 +30,7 @@ _SCALES = {
     "latent": (
         "latent_metatoken",
         "latent metatoken",
-        "lens readout (not an effect), among unwritten tokens",
+        "standard deviations above their usual level (not an effect)",
     ),
 }
 
@@ -44,7 +45,10 @@ def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...])
             kind, noun, measure = _SCALES[scale]
             own, count = [f for f in findings if f["event_type"] == kind], counts.get(kind, {})
             strongest = f" The strongest, by {measure.format(run['outcome'] or 'success')}:"
-            print(f"\n{count_of(count.get('standing', 0), noun)}.{strongest if own else ''}")
+            plain = " None stands out against its usual level." * (
+                scale == "latent" and bool(count)
+            )
+            print(f"\n{count_of(count.get('standing', 0), noun)}.{strongest if own else plain}")
             for finding in own:
                 print(*map(printable, _describe(finding)), sep="\n")
             if count.get("resting"):
@@ -101,9 +105,13 @@ def _describe(finding: Mapping[str, Any]) -> tuple[str, str]:
     label, query = shorten(finding["label"], 90), shorten(finding["query"], 60)
     if finding["delta_low"] is None:
         readout = finding["readout_score"]
-        size = f"cosine {finding['readout_cosine']:.2f}" if readout is None else f"{readout:.2f}"
+        size = (
+            f"cosine {finding['readout_cosine']:.2f}"
+            if readout is None
+            else f"probability {readout:.2f}"
+        )
         return (
-            f"  {size}  layer {finding['layer']}  {query}",
+            f"  {finding['readout_surprise']:4.1f}  {size}  layer {finding['layer']}  {query}",
             f"      {before} ⇢ «{label}»",
         )
     scale, of = scale_of(finding)

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from pts.cli.experiment_report import print_experiments
 from pts.cli.formats import Format, print_rows
+from pts.cli.inside_report import PRINTERS
 from pts.cli.latent_report import print_interventions
 from pts.cli.loop_report import print_loop_report
 from pts.cli.run_report import remarks_on, scale_of
@@ -39,7 +40,9 @@ def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
         print_interventions(contents.warehouse, run_id)
     elif kind == "what_if" and run["status"] == "complete":
         print_experiments(contents.warehouse, [run_id])
-    elif kind in ("intervene", "audit", "what_if"):
+    elif kind in PRINTERS and run["status"] == "complete":
+        PRINTERS[kind](contents.warehouse, run_id)
+    elif kind in ("intervene", "audit", "what_if", *PRINTERS):
         _print_tables(contents, run)
     elif (traces := contents.traces(most, prefixes)).items:
         for page in traces.items:

@@ -21,7 +21,7 @@ from pts.exports.shapes import (
     about_finding,
     to_legacy_pivotal_token,
 )
-from pts.exports.sources import Source
+from pts.exports.sources import Sources
 from pts.runners.driver import run_job
 from pts.runners.job_settings import PairSettings
 from pts.runners.jobs.pairs import Pairs
@@ -111,7 +111,7 @@ def preference_pairs(events: Iterable[CausalReasoningEvent], job: Export) -> Ite
             f"{unconfirmed:,} of {count_of(len(pairs), 'pair')} rest on a file's own rates, and "
             "have counterpart_verified false. With --dataset, each is tested on fresh rollouts."
         )
-    return (_pair_record(pair, job.sources.of(pair[0])) for pair in pairs)
+    return (_pair_record(pair, job.sources) for pair in pairs)
 
 
 def _partner(event: CausalReasoningEvent, job: Export, sites: Sites) -> Partner | Judged:
@@ -180,7 +180,7 @@ def _sampled(pivots: list[Judged], quotas: list[int], job: Export) -> list[Partn
     ]
 
 
-def _pair_record(pair: Pair, source: Source) -> Record:
+def _pair_record(pair: Pair, sources: Sources) -> Record:
     event, partner = pair
     sides = [
         (event.label, partner.pivot_prob, partner.pivot_ids),
@@ -195,12 +195,12 @@ def _pair_record(pair: Pair, source: Source) -> Record:
         "chosen_ids": chosen[2],
         "rejected_ids": rejected[2],
         "metadata": {
-            **about_finding(event),
+            **about_finding(event, sources),
             "prob_chosen": chosen[1],
             "prob_rejected": rejected[1],
             "counterpart_verified": partner.confirmed_with is not None,
             # The rates are the test's, whatever measured the pivot.
-            **source._asdict() | (partner.confirmed_with or {}),
+            **sources.of(event)._asdict() | (partner.confirmed_with or {}),
         },
     }
 

@@ -65,7 +65,8 @@ _OPTIONS_BY_FORMAT = {
     },
     "kto": _EMITTED_OPTIONS | _TRAINING_OPTIONS | {"balance", "seed"},
     "stepwise": _TRAINING_OPTIONS | {"step_threshold"},
-    "steering": _MODEL_OPTIONS | {"layer_nums", "select_layer", "num_clusters", "pca_components"},
+    "steering": _MODEL_OPTIONS
+    | {"include_harmful", "layer_nums", "select_layer", "num_clusters", "pca_components"},
 }
 
 
@@ -93,7 +94,7 @@ def _write(records: Iterator[shapes.Record], job: Export) -> int:
         )
     records, columns = chain([first], records), columns | ({} if trainer else shapes.SOURCE_COLUMNS)
     if trainer and settings.test_share:
-        job.written = write_splits(path, records, columns, settings.test_share)
+        job.written = write_splits(path, records, columns, settings.test_share, job.sources)
     else:
         job.written = {path: write_records(path, records, columns, for_datasets=True)}
         if trainer and held_out_path(path).exists():

@@ -39,7 +39,7 @@ def unpaired_preferences(events: Iterable[CausalReasoningEvent], job: Export) ->
             "label": helps(event),
             "prompt_ids": place and place.context,
             "completion_ids": place and place.own_ids,
-            "metadata": about_finding(event)
+            "metadata": about_finding(event, job.sources)
             | {name: getattr(event, name, None) for name in _SIZE}
             | job.sources.of(event)._asdict(),
         }

@@ -63,6 +63,7 @@ class ExportSettings(Visibility, PairSettings):
     select_layer: Annotated[int, Field(ge=0)] | None = setting(
         None, "steering: the block to read instead."
     )
+    include_harmful: bool = setting(False, "steering: also findings that hurt.")
     num_clusters: Positive = setting(10, "steering: k-means clusters.")
     pca_components: Positive = setting(50, "steering: before k-means.")
     hf_push: bool = setting(False, "Then upload it, as `pts push` does.")

@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pts.exports.sources import Source
+from pts.exports.sources import Source, Sources
 from pts.ingest.legacy import from_any_record
 from pts.runners.links.scoring import WEIGHTS
 from pts.schema.events import EVENT_KINDS, CausalReasoningEvent
@@ -55,6 +55,7 @@ STEERING_COLUMNS = TOKEN_COLUMNS | {
 IDS = pa.list_(_WHOLE)
 _FINDING = {
     **dict.fromkeys(("original_query", "task_type", "event_id", "event_type", "category"), _TEXT),
+    "outcome": _TEXT,
     "prob_delta": _REAL,
     **SOURCE_COLUMNS,
 }
@@ -128,10 +129,13 @@ def to_steering(event: CausalReasoningEvent, vectors: Record, source: Source) ->
     return _record(event, STEERING_COLUMNS, given) | source.known()
 
 
-def about_finding(event: CausalReasoningEvent) -> Record:
+def about_finding(event: CausalReasoningEvent, sources: Sources) -> Record:
     """Return what a training record's metadata says of its finding."""
     names = ("prob_delta", "task_type", "event_id", "event_type", "category")
-    return {"original_query": event.query} | {name: getattr(event, name) for name in names}
+    outcome = sources.setting(sources.of(event).run_id, "outcome_name") or "success"
+    return {"original_query": event.query, "outcome": outcome} | {
+        name: getattr(event, name) for name in names
+    }
 
 
 def to_event_record(event: CausalReasoningEvent, source: Source) -> Record:

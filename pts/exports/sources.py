@@ -44,6 +44,9 @@ class Sources:
             grader.version if grader else said.get("grader_version"),
         )
 
+    def setting(self, run_id: str | None, name: str) -> Any:
+        return self._runs.get(run_id, {}).get("settings", {}).get(name)
+
     def of_question(self, run_id: str, dataset_item_id: str) -> Source:
         run, grader = self._runs[run_id], self._graders(run_id).get(dataset_item_id)
         named = (grader.name, grader.version) if grader else (None, None)

@@ -34,7 +34,12 @@ _ASKS_FOR_NEW_VECTORS = {"model", "layer_nums", "select_layer", "num_clusters", 
 
 
 def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> Iterator[Record]:
-    events, settings = list(selected), job.settings
+    events, settings = [], job.settings
+    for event in selected:
+        if event.is_positive is False and not settings.include_harmful:
+            job.left_out["OptiLLM would steer towards this harmful one; see --include-harmful"] += 1
+        else:
+            events.append(event)
     wants_new = job.model is not None or settings.model_fields_set & _ASKS_FOR_NEW_VECTORS
     with_vectors = sum(bool(event.metadata.get("steering_vector")) for event in events)
     if not wants_new and with_vectors == len(events):
@@ -61,9 +66,7 @@ def steering_records(selected: Iterable[CausalReasoningEvent], job: Export) -> I
         cluster: {
             "cluster_id": cluster,
             "cluster_vector": vectors[clusters == cluster].mean(axis=0).tolist(),
-            "reasoning_pattern": _pattern(
-                cluster, [events[i] for i in np.flatnonzero(clusters == cluster)]
-            ),
+            "reasoning_pattern": _pattern([events[i] for i in np.flatnonzero(clusters == cluster)]),
             "steering_layer": layer,
         }
         for cluster in set(clusters.tolist())
@@ -122,8 +125,8 @@ def _cluster(vectors: NDArray[np.float32], job: Export) -> NDArray[Any]:
     )
 
 
-def _pattern(cluster: int, members: Sequence[CausalReasoningEvent]) -> str:
+def _pattern(members: Sequence[CausalReasoningEvent]) -> str:
     votes = Counter(
         name for event in members for name, kinds in _PATTERNS.items() if event.category in kinds
     )
-    return votes.most_common(1)[0][0] if votes else list(_PATTERNS)[cluster % len(_PATTERNS)]
+    return votes.most_common(1)[0][0] if votes else "unknown"

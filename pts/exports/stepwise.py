@@ -9,10 +9,11 @@ from pts.exports.shapes import Record
 from pts.exports.sources import Source
 from pts.runners.backend import Run
 from pts.runners.search.sentences import sentence_spans
+from pts.runners.searched import traces_of
 from pts.schema.ids import digest
 from pts.schema.records import QuestionRecord, SuccessCurve, Trace
 from pts.schema.scales import reaches
-from pts.store.runs import run_records, run_rows
+from pts.store.runs import run_records
 
 
 def labelled_steps(
@@ -76,14 +77,9 @@ def _about(trace: Trace, run: Run) -> dict[str, Any]:
 def _traces_of(
     run: Run, job: Export
 ) -> Iterator[tuple[QuestionRecord, Trace, SuccessCurve | None]]:
-    """A regrade has curves of its own, on its source's traces. One question is held at a time."""
-    warehouse, run_id = job.warehouse, run["run_id"]
+    """One question is held at a time."""
+    warehouse = job.warehouse
     assert warehouse is not None
-    home = run["source_run_id"] if run["kind"] == "regrade" else run_id
-    searched = {row["trace_id"] for row in run_rows(warehouse, run_id, "searches", "trace_id")}
-    for question in run_records(warehouse, run_id, QuestionRecord) if searched else ():
-        index = question.question_index
-        curves = {c.trace_id: c for c in run_records(warehouse, run_id, SuccessCurve, index)}
-        for trace in run_records(warehouse, home, Trace, index):
-            if trace.trace_id in searched:
-                yield question, trace, curves.get(trace.trace_id)
+    if any((s.table, s.run_id) == ("searches", run["run_id"]) for s in warehouse.segments()):
+        for question in run_records(warehouse, run["run_id"], QuestionRecord):
+            yield from ((question, *own) for own in traces_of(warehouse, run, question))

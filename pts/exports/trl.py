@@ -7,6 +7,7 @@ is past 1,024 tokens. No column of a dataset turns all that off. This imports no
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pts.errors import PtsError, brief
@@ -66,12 +67,16 @@ def _ids_of(name: str, tokenizer: Any, most: int | None, row: Row) -> list[list[
     else:
         own = [row[f"{key}_ids"] for key in columns]
         ids = [row["prompt_ids"], *(own[0] if form == "stepwise" else own)]
-        text = tokenizer.decode(ids[0], clean_up_tokenization_spaces=False)
-        if text.rstrip("\ufffd") != row["prompt"].rstrip("\ufffd"):
-            raise PtsError(
-                f"these ids are of another tokenizer: this one reads {brief(row['prompt'])} as "
-                f"{brief(text)}. Train the model that was searched, or one of its family"
-            )
+        texts = ["".join(row[key]) for key in columns]
+        wholes = [list(chain(*ids))] if form == "stepwise" else [ids[0] + own for own in ids[1:]]
+        for key, text, whole in zip(columns, texts, wholes, strict=True):
+            read = tokenizer.decode(whole, clean_up_tokenization_spaces=False)
+            # A text may end inside a character.
+            if "\ufffd" not in read and read != row["prompt"] + text:
+                raise PtsError(
+                    f"a row's ids do not spell its prompt and {key}, {brief(text)}. They are of "
+                    "another tokenizer, or the text was changed without them"
+                )
     length = len(ids[0]) + (sum if form == "stepwise" else max)(map(len, ids[1:]))
     if most is not None and length > most:
         raise PtsError(

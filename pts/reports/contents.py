@@ -15,7 +15,7 @@ from pts.reports.queries import Row, list_literal, results_of, rows_of, template
 from pts.reports.studies import StudyPage, study_page
 from pts.runners.studies.fits import KINDS as FIT_KINDS
 from pts.schema.events import EVENT_LATENT, MEASURED
-from pts.store.catalog import Connection, open_views
+from pts.store.catalog import Connection, fetch, open_views
 from pts.store.runs import ADDS_TO_SOURCE, find_run, list_runs
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten
@@ -210,11 +210,20 @@ class Contents:
         pages = [study_page(runs, self.warehouse, self._connection) for runs in latest]
         return Subset(pages, len(members))
 
+    def traces_read(self, most: int) -> list[str]:
+        """Return the first traces that the chosen runs of `pts probe` or `pts attention` read."""
+        query = """
+            select distinct trace_id
+            from (from stored.tracks union all by name from stored.suppressions)
+            where list_contains(?, run_id) order by trace_id limit ?"""
+        rows = fetch(self._connection, query, [run["run_id"] for run in self.chosen], most)
+        return [row["trace_id"] for row in rows]
+
     def _named(self, exhibit: Exhibit) -> Exhibit:
         if outcome := self.outcomes.get(exhibit.key["run_id"]):
-            return replace(
-                exhibit, outcome=outcome, title=exhibit.title.replace("success", outcome)
-            )
+            title = exhibit.title.replace("success", outcome)
+            caption = exhibit.caption.replace("P(success)", f"P({outcome})")
+            return replace(exhibit, outcome=outcome, title=title, caption=caption)
         return exhibit
 
     def _having(self, *tables: str) -> set[str]:
@@ -232,7 +241,10 @@ class Contents:
         drawn = [curve for curve in drawn if any(not row["event_type"] for row in curve.rows)]
         curves = _by("trace_id", [*drawn, *kinds.ANSWERS.exhibits(connection, within)])
         lenses = {"run_id": self._having("latent_metatoken")} | traces
-        grids = _by("trace_id", kinds.METATOKENS.exhibits(connection, lenses))
+        inside = kinds.METATOKENS.exhibits(connection, lenses)
+        for kind in kinds.OF_A_TRACE:
+            inside += kind.exhibits(connection, {"run_id": self._having(*kind.needs)} | traces)
+        grids = _by("trace_id", inside)
         pages = []
         for row in listed:
             run_id, trace_id = row["run_id"], row["trace_id"]

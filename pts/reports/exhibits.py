@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from pts import sql
-from pts.reports import experiment_charts, loop_charts, trace_charts
+from pts.reports import experiment_charts, inside_charts, loop_charts, trace_charts
 from pts.reports.queries import Result, Row, Within, results_of, template
 from pts.reports.specs import Spec
 from pts.schema.events import EMITTED
@@ -22,6 +22,11 @@ CHARTS: dict[str, Spec] = {
     "answers": trace_charts.answers(),
     "categories": trace_charts.categories(),
     "series": experiment_charts.series(),
+    "tracks": inside_charts.tracks(),
+    "probes": inside_charts.probes(),
+    "doses": inside_charts.doses(),
+    "suppression": inside_charts.suppression(),
+    "heads": inside_charts.heads(),
     "heatmap": loop_charts.heatmap(),
     "repair": loop_charts.repair(),
     "survival": loop_charts.survival(),
@@ -98,8 +103,9 @@ def _about_grid(rows: list[Row]) -> str:
         f" These are {shown:,} of {total:,} positions: those before a finding, then the strongest."
     )
     return (
-        "The strongest stored metatoken at each layer, under the text at that position. A blank "
-        "cell has none. A readout is not an effect on success." + (subset if shown < total else "")
+        "The most surprising stored metatoken at each layer, under the text at that position. A "
+        "blank cell has none. A readout is not an effect on success."
+        + (subset if shown < total else "")
     )
 
 
@@ -235,6 +241,32 @@ OF_A_RUN = (
         ("searches",),
     ),
     _view("latent_summary", "Latent events", "latent_metatoken"),
+    _view("lens_tests", "Tests of what the states hold", "lens_tests"),
+    replace(
+        _view("curve_probes", "Do the states predict the chance of success?", "probe_errors"),
+        name="probes",
+        caption="A linear probe, scored on held-out questions. A dot marks a layer at which the "
+        "states beat position and baseline, allowing for all the layers.",
+        chart="probes",
+    ),
+    Kind(
+        "doses",
+        "Steering: dose and response",
+        "On the test questions, against the unsteered model, with 95% intervals. The large dots "
+        "are the strength that other questions chose. Dashes are the two instructions.",
+        template("doses"),
+        ("steering_trials",),
+        chart="doses",
+    ),
+    _view("steering_verdicts", "The direction against its controls", "steering_trials"),
+    replace(
+        _view("receiver_heads", "Receiver heads", "head_scores"),
+        name="heads",
+        caption="How far each head narrows its attention onto a few sentences. "
+        "Dots mark the 20 receivers.",
+        chart="heads",
+    ),
+    _view("attention_agreement", "Attention against resampled importance", "suppressions"),
     _view("link_tests", "Permutation tests", "link_tests"),
     _view("interventions", "Interventions", "interventions"),
     _view("audit_summary", "Audit", "audits"),
@@ -309,6 +341,30 @@ METATOKENS = Kind(
     template("metatokens"),
     by=("run_id", "trace_id", "readout_method"),
     chart=_readout_of,
+)
+OF_A_TRACE = (
+    Kind(
+        "tracks",
+        "Tracked tokens by layer and position",
+        "Shading is the token's rank in the lens. The line is the chance of that answer, as "
+        "rollouts measured it. A readout is not an effect.",
+        template("tracks"),
+        ("tracks",),
+        ("run_id", "trace_id"),
+        "tracks",
+    ),
+    Kind(
+        "suppression",
+        "Attention suppression",
+        lambda rows: _sentences(
+            "How far masking one sentence moves the predictions in a later one.",
+            rows[0]["joined"] > 1 and f"Each cell is the largest of {rows[0]['joined']} sentences.",
+        ),
+        template("suppression"),
+        ("suppressions",),
+        ("run_id", "trace_id"),
+        "suppression",
+    ),
 )
 WINDOW = Kind(
     "window",

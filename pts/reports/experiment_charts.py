@@ -13,7 +13,7 @@ def series() -> Spec:
     x = ordinal(
         "condition",
         sort={"field": "step", "op": "min"},
-        axis={"labelAngle": -35, "labelLimit": 130},
+        axis={"labelAngle": -35, "labelLimit": 200},
     )
     y: Spec = {"scale": {"domain": [-1, 1]}, "axis": {"tickCount": 5}}
     colours = {_EFFECT: BLUE, _FOUND: "#374151", _WRITTEN: ORANGE, _VISITS: GREY}
@@ -34,6 +34,7 @@ def series() -> Spec:
             delta="isValid(datum.prob_delta) ? datum.prob_delta : datum.answer_delta",
             heading=f"join({heading}, '\\n')",
         ),
+        "usermeta": {"margin": 45},
         "columns": 3,
         "facet": ordinal(
             "heading",

@@ -33,6 +33,8 @@ def choose_figures(
 ) -> list[Exhibit]:
     """Return the figures of these traces, or else of the runs and their `most` strongest."""
     pages: list[Any] = contents.traces(most, traces).items
+    if not traces and (read := contents.traces_read(most)):
+        pages = contents.traces(most, read).items
     if not traces:
         pages += contents.run_pages([run for run in contents.runs if not study_of(run)])
         pages += contents.studies(most).items + contents.loose_events(most).items

@@ -175,7 +175,7 @@ def grid(readout: str) -> Spec:
     title = "lens cosine" if readout == "readout_cosine" else "lens probability"
     text = {"type": "text", "fontSize": 11, "limit": 56}
     y = ordinal("layer", "layer", sort="descending", axis={"domain": False, "ticks": False})
-    hover = tooltip("label", "category", "layer", "position", readout)
+    hover = tooltip("label", "category", "layer", "position", readout, "readout_surprise")
     heads = "datum.row == 1"
     follows_a_gap = "isValid(datum.previous) && datum.position - datum.previous > 1"
     return {
@@ -185,7 +185,7 @@ def grid(readout: str) -> Spec:
             {
                 "window": [{"op": "row_number", "as": "rank"}],
                 "groupby": ["position", "layer"],
-                "sort": [_descending(readout)],
+                "sort": [_descending("readout_surprise"), _descending(readout)],
             },
             {"filter": "datum.rank == 1"},
             {"window": [{"op": "dense_rank", "as": "column"}], "sort": [{"field": "position"}]},

@@ -29,7 +29,17 @@ _T = TypeVar("_T")
 _LISTED = WeakKeyDictionary[Warehouse, tuple[int, list[dict[str, Any]]]]()
 """Each handle's last listing, which holds until another segment of `runs` is committed."""
 
-ADDS_TO_SOURCE = ("enrich", "link", "intervene", "audit", "pairs", "what_if")
+ADDS_TO_SOURCE = (
+    "enrich",
+    "link",
+    "intervene",
+    "audit",
+    "pairs",
+    "what_if",
+    "probe",
+    "attention",
+    "discover",
+)
 """The kinds of run that only add to another's tokens and sentences."""
 _STORED_EARLY = ("rollouts", "samples")
 

@@ -130,12 +130,14 @@ class StoredTraces:
         """That is by the user's own id, or by the start of ours. A run's only trace needs none."""
         own: Sequence[str] = self._by_source_id.get(name, [])
         if name and not own:
-            own = _starting(self._trace_ids, f"trace_{name.removeprefix('trace_')}")
+            own = traces_starting(self._trace_ids, name, has_own_ids=any(self._by_source_id))
         if name is None:
             own = [key for keys in self._by_source_id.values() for key in keys]
         if len(own) != 1:
             problem = (
-                f"{len(own)} traces match {brief(name)}" if own else f"no trace is {brief(name)}"
+                f"{len(own)} traces match {brief(name)}"
+                if own
+                else f"no searched trace is {brief(name)}"
             )
             if name is None:
                 problem = f"run {self._home[:12]} has {count_of(len(own), 'trace')}"
@@ -189,6 +191,12 @@ def covering(offsets: Sequence[int], start: int, end: int) -> tuple[int, int]:
     """Return the fewest whole tokens that hold these characters, and split none."""
     floor = offsets[max(0, bisect_right(offsets, start) - 1)]
     return bisect_left(offsets, floor), bisect_left(offsets, end)
+
+
+def traces_starting(trace_ids: Sequence[str], name: str, *, has_own_ids: bool) -> Sequence[str]:
+    """`trace_ids` are sorted. A short name may be the user's id of an unsearched trace."""
+    is_ours = name.startswith("trace_") or len(name) >= (12 if has_own_ids else 4)
+    return _starting(trace_ids, f"trace_{name.removeprefix('trace_')}") if is_ours else ()
 
 
 def _starting(ordered: Sequence[str], prefix: str) -> Sequence[str]:

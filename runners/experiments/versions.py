@@ -13,6 +13,7 @@ from pts.runners.experiments.choosing import Plan, covering
 from pts.runners.given_traces import encode_response
 from pts.runners.models.text import decode, decode_after, decode_with_offsets, encode_after
 from pts.runners.places import UnverifiableError
+from pts.runners.thinking import without_opening
 from pts.schema.records import Trace
 
 _BRINGS_ITS_OWN_GAP = re.compile(r"[\s.,;:!?)]")
@@ -99,10 +100,14 @@ class Spelling:
         )
         if at > old_end:
             return len(self.text)
-        rest = trace.text[at:old_end]
-        if not self.text.endswith(rest.lstrip(), self.offsets[0], new_end):
+        rest, first = trace.text[at:old_end], self.offsets[0]
+        if self.text.endswith(rest.lstrip(), first, new_end):
+            return max(first, new_end - len(rest))
+        # It is in a thought that this family closes otherwise, so count from that thought's start.
+        lead = without_opening(trace.text[trace.token_offsets[0] : at]).lstrip()
+        if (found := self.text.find(lead or rest.lstrip()[:8], first)) < 0:
             raise UnverifiableError("this model would mark or spell the text from there otherwise")
-        return max(self.offsets[0], new_end - len(rest))
+        return found + len(lead)
 
 
 def has_the_tokens_of(trace: Trace, model: Model) -> bool:
@@ -122,7 +127,8 @@ def _splice(text: str, floor: int, start: int, end: int, plan: Plan) -> tuple[in
     is_bare = not _BRINGS_ITS_OWN_GAP.match(new)
     if plan.edit == "delete":
         following = len(text) - len(text[end:].lstrip())
-        return (gap, end, "") if gap < start or not plan.kept_end else (start, following, "")
+        opens_a_line = start == floor or text[start - 1] == "\n"
+        return (start, following, "") if opens_a_line and plan.kept_end else (gap, end, "")
     if plan.edit == "replace":
         is_word_for_gap = not place.strip() and is_bare and start > floor
         return (start if is_bare else gap), end, " " * is_word_for_gap + new

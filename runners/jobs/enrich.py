@@ -7,7 +7,7 @@ from pts.errors import PtsError
 from pts.runners.backend import Run
 from pts.runners.job import Description, Job, Task
 from pts.runners.job_settings import EnrichSettings
-from pts.runners.lens.probe import Probe, probe_of
+from pts.runners.lens.probe import Passage, Probe, probe_of
 from pts.runners.lens.windows import Source, WindowReader
 from pts.runners.links.linking import LINK_VERSION, append_links
 from pts.runners.links.nodes import stored_nodes
@@ -109,7 +109,8 @@ def _read_question(
             yield Reject(run_id=run_id, reason=str(error), raw=event.event_id, **place)
     name = None if keeps_name else model.model_id
     reader = WindowReader(probe=probe, run_id=run_id, question_index=task.number, model_id=name)
-    yield from reader.read(sources)
+    traces = places.traces_beside(task.unit[0][1]) if keeps_name else ()
+    yield from reader.read(sources, [Passage(ids, start) for start, ids in traces])
 
 
 def _identity_of(probe: Probe) -> dict[str, Any]:

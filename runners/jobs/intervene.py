@@ -62,7 +62,7 @@ class _Target:
 
 
 class Intervene(ResamplingJob[InterventionSettings, _Latent]):
-    kind, version, settings_type, unit_name = "intervene", 2, InterventionSettings, "metatokens"
+    kind, version, settings_type, unit_name = "intervene", 3, InterventionSettings, "metatokens"
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class Intervene(ResamplingJob[InterventionSettings, _Latent]):
 
         def measure(purpose: str, vector: Tensor | None) -> Steps[list[Draw]]:
             layer, prefix = task.unit.event.layer or 0, Prefix(generated, len(generated))
-            own = None if vector is None else Edit(layer, target.position, vector)
+            own = None if vector is None else Edit({layer: vector}, position=target.position)
             return (yield from rollouts.draw([prefix], settings.num_samples, purpose, edit=own))[0]
 
         untouched = Estimate.of((yield from measure("untouched", None)))

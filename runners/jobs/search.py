@@ -222,6 +222,8 @@ class Search(QuestionJob[RunSettings]):
         if self._probe:
             from pts.runners.lens.windows import before_findings
 
-            records += (event for found in findings for event in found.metatokens(self._probe))
+            read = self._probe.read([found.passage() for found in findings])
+            for found, own in zip(findings, read, strict=True):
+                records += found.metatokens(self._probe, own)
             records += before_findings(records, traces, self._probe)
         return records

@@ -5,8 +5,9 @@ a place. Each gets one fixed batch that decided nothing, so its interval holds h
 chosen. A question's experiments share the rollouts of any prefix that they have in common.
 """
 
+import re
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any, NamedTuple, Self
 
@@ -22,11 +23,10 @@ from pts.runners.job_settings import WhatIfSettings
 from pts.runners.observer import Observer
 from pts.runners.places import UnverifiableError
 from pts.runners.resampling import Judged, ResamplingJob, Sites
-from pts.runners.rollouts import Draw, Rollouts
+from pts.runners.rollouts import Draw
 from pts.runners.scheduling import Records, Steps
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.settings import BackendSettings, Resampling
-from pts.schema.events import DecisiveSpanEvent
 from pts.schema.ids import digest
 from pts.schema.records import Experiment, Trace
 from pts.store.warehouse import Warehouse
@@ -68,6 +68,14 @@ class WhatIf(ResamplingJob[WhatIfSettings, OfQuestion]):
             planned = [Planned(number, plan, stored.trace(plan.trace_id)) for number, plan in own]
             self.units.append(OfQuestion(_judged(planned[0], sites), planned))
         self.first = self.units[0].judged.placed
+        was_served = any(
+            u.judged.placed.run["settings"].get("backend") == "openai" for u in self.units
+        )
+        if was_served and settings.backend != "openai" and not settings.model:
+            raise PtsError(
+                "these traces were sampled on a server; give --backend openai and its --base-url, "
+                "or name local weights with --model"
+            )
 
     @classmethod
     def again(
@@ -127,6 +135,7 @@ class WhatIf(ResamplingJob[WhatIfSettings, OfQuestion]):
         for number, plan, trace in planned:
             try:
                 versions = spellings[plan.trace_id].versions(plan)
+                _refuse_a_match(plan, judged)
                 ready.append((number, plan, versions, _followed(plan, trace, judged)))
             except UnverifiableError as error:
                 rows[number] = {"reason": str(error)}
@@ -148,9 +157,19 @@ class WhatIf(ResamplingJob[WhatIfSettings, OfQuestion]):
         at_start: list[Draw] = []
         if budget is None or not all(plan.edit for _, plan, _, _ in ready):
             (at_start,) = yield from rollouts.draw([Prefix()], count, _PURPOSE)
-        fitting = [own for own in ready if _fits(own[2], rollouts)]
-        too_long = {"reason": "its text is past --max-new-tokens"}
-        rows |= {own[0]: too_long for own in ready if not _fits(own[2], rollouts)}
+        fitting = []
+        for own in ready:
+            number, plan, (before, after, _), _ = own
+            trace = spellings[plan.trace_id].ids
+            is_new = trace[: len(after)] != after
+            if len(before if is_new else max(before, after, key=len)) > (
+                rollouts.sampling.max_new_tokens or 0
+            ):
+                rows[number] = {"reason": "its text is past --max-new-tokens"}
+                continue
+            fitting.append(own)
+            if is_new:  # or else a longer text would seem to do what is only a cut
+                rollouts.allow_more(_prefix(after, trace), len(after) - len(before))
         for first in range(0, len(fitting), _TOGETHER):
             group = fitting[first : first + _TOGETHER]
             prefixes = [
@@ -161,6 +180,9 @@ class WhatIf(ResamplingJob[WhatIfSettings, OfQuestion]):
             sides = iter((yield from rollouts.draw(prefixes, count, _PURPOSE)))
             for number, plan, versions, answer in group:
                 spelling, before, after = spellings[plan.trace_id], next(sides), next(sides)
+                if answer and not any(draw.answer for draw in (*before, *after)):
+                    rows[number] = {"reason": "its grader read no answer in any rollout"}
+                    continue
                 at = versions.shared
                 rows[number] = _sized(before, after, answer) | {
                     "lead_text": spelling.read(versions.before[:at], max(0, at - _LEAD_TOKENS)),
@@ -175,18 +197,8 @@ _FROM_ITS_PLAN = ("name", "trace_id", "event_id", "edit", "token_start", "token_
 
 
 def _judged(planned: Planned, sites: Sites) -> Judged:
-    """A place need be no finding, so a span that is never stored stands for it."""
     _, plan, trace = planned
-    span = DecisiveSpanEvent(
-        event_id=plan.event_id or plan.trace_id,
-        model_id=sites.places.runs[plan.run_id]["model_id"],
-        query=trace.query,
-        label=trace.text[plan.start : plan.end],
-        **{
-            name: getattr(plan, name) for name in ("run_id", "trace_id", "token_start", "token_end")
-        },
-    )
-    if (judged := sites.as_run(span)) is None:
+    if (judged := sites.as_run(sites.places.of_trace(trace, plan.run_id))) is None:
         raise PtsError(
             f"run {plan.run_id[:12]} has no grader that can be loaded; search its traces with "
             f"`pts run --traces {plan.run_id[:12]}`"
@@ -203,8 +215,10 @@ def _followed(plan: Plan, trace: Trace, judged: Judged) -> str | None:
     raise UnverifiableError("it has no gold answer, and none of its own; name one with --answer")
 
 
-def _fits(versions: Versions, rollouts: Rollouts) -> bool:
-    return max(map(len, versions[:2])) <= (rollouts.sampling.max_new_tokens or 0)
+def _refuse_a_match(plan: Plan, judged: Judged) -> None:
+    pattern = judged.placed.run["settings"].get("pattern")
+    if pattern and plan.text and not plan.canonical_answer and re.search(pattern, plan.text):
+        raise UnverifiableError("the edit's own text matches the run's --pattern")
 
 
 def _prefix(generated: TokenIds, trace: TokenIds) -> Prefix:
@@ -214,7 +228,12 @@ def _prefix(generated: TokenIds, trace: TokenIds) -> Prefix:
 
 
 def _sized(before: Sequence[Draw], after: Sequence[Draw], answer: str | None) -> dict[str, Any]:
-    effect = Effect(0, 0, Estimate.of(before, answer), Estimate.of(after, answer))
+    """Every rollout that was cut off counts as forced, however it was then graded."""
+    sides = (
+        replace(Estimate.of(side, answer), forced=sum(d.finish_reason == "length" for d in side))
+        for side in (before, after)
+    )
+    effect = Effect(0, 0, *sides)
     return dict(zip(("delta_low", "delta_high"), effect.interval(), strict=True)) | {
         "canonical_answer": answer,
         "before_prefix_id": before[0].prefix_id,

@@ -25,7 +25,7 @@ from pts.store.files import replace_file
 
 MATRICES, CONFIG = "jlens.npz", "config.json"
 _REFERENCE_SUFFIXES = (".pt", ".pth")
-_HUB_PATH = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
+HUB_PATH = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
 
 
 class LensConfig(BaseModel):
@@ -109,7 +109,7 @@ def _read_reference(path: Path) -> tuple[dict[int, Tensor], Any]:
 
 
 def _download(source: str) -> Path:
-    parts = _HUB_PATH.fullmatch(source)
+    parts = HUB_PATH.fullmatch(source)
     if parts is None:
         raise PtsError("a hub path is hf://org/repo/file.pt, or hf://org/repo for a lens folder")
     name = PurePosixPath(parts[3] or "")

@@ -5,7 +5,7 @@ jlens          softmax(unembed(J h))
 jlens_cosine   cos(Jᵀ w, h), for each row w of the unembedding
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -18,10 +18,11 @@ from pts.runners.lens.fingerprint import difference
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel
 from pts.runners.places import names_same_model
-from pts.runners.settings import WORKSPACE_FRACTION, LayerChoice, LensSettings
+from pts.runners.settings import WORKSPACE_FRACTION, LayerChoice, LensChoice
 from pts.schema.scales import is_cosine
 
 _VOCABULARY_CHUNK = 8192
+_ROWS_PER_UNEMBEDDING = 256
 
 
 def workspace_layers(
@@ -52,10 +53,10 @@ def chosen_layers(
 
 
 class Lens:
-    def __init__(self, model: LanguageModel, settings: LensSettings) -> None:
+    def __init__(self, model: LanguageModel, settings: LensChoice, *, most_layers: int = 4) -> None:
         model.refuse_train_mode()
         self.method, self.anatomy = settings.readout_method, Anatomy(model)
-        self.layers = chosen_layers(model, self.anatomy, settings)
+        self.layers = chosen_layers(model, self.anatomy, settings, most=most_layers)
         self.identity: dict[str, Any] = {}
         """What a run and its events record of a fitted lens."""
         self.caveat: str | None = None
@@ -66,6 +67,17 @@ class Lens:
         if self._fitted:
             self._check(self._fitted, f"the lens {settings.jlens_path}")
             self.layers = _fitted_layers(self._fitted, self.layers, settings)
+
+    def along(
+        self, token_ids: Sequence[int], positions: Sequence[int]
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield a few positions at a time, with their states and scores, from one forward pass."""
+        if positions:
+            states = self.anatomy.block_outputs(token_ids, layers=self.layers, positions=positions)
+            step = max(1, _ROWS_PER_UNEMBEDDING // len(self.layers))
+            places = torch.tensor(positions, device=states.device).split(step)
+            for at, part in zip(places, states.split(step, dim=1), strict=True):
+                yield at, part, self.scores(part, self.layers)
 
     @torch.inference_mode()
     def scores(self, states: Tensor, layers: Sequence[int]) -> Tensor:
@@ -141,7 +153,7 @@ def _fitted_layers(lens: JacobianLens, wanted: list[int], choice: LayerChoice) -
     """Unless layers were asked for, a lens that lacks the usual ones is read at its own."""
     if lens.matrices.keys() >= set(wanted):
         return wanted
-    if choice.workspace_layers or choice.workspace_layer_fraction != WORKSPACE_FRACTION:
+    if choice.model_dump(include=set(LayerChoice.model_fields), exclude_defaults=True):
         raise PtsError(
             f"the lens has no layer {min(set(wanted) - lens.matrices.keys())}; choose "
             f"--workspace-layers among {', '.join(map(str, sorted(lens.matrices)))}"

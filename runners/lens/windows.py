@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pts.runners.backend import TokenIds
-from pts.runners.lens.probe import Metatoken, Probe
+from pts.runners.lens.probe import Metatoken, Passage, Probe
 from pts.runners.links.permutation import NEAREST_LEAD
 from pts.runners.models.text import decode_with_offsets
 from pts.schema.categories import classify_event_label
@@ -50,16 +50,26 @@ class WindowReader:
     """The model to name, where it is not each source's own."""
     _counted: set[Any] = field(default_factory=set)
 
-    def read(self, sources: Sequence[Source]) -> Iterator[LatentMetatokenEvent | Window]:
+    def read(
+        self, sources: Sequence[Source], traces: Sequence[Passage] = ()
+    ) -> Iterator[LatentMetatokenEvent | Window]:
+        """`traces` are all of the question's, if they are known."""
         pivots = {_key(s.token_ids, s.start, s.event.label) for s in sources if _is_pivot(s)}
-        for index, (ids, own) in enumerate(_passages(sources)):
+        plans, passages = [], []
+        for ids, own in _passages(sources):
             text, offsets = decode_with_offsets(self.probe.model.tokenizer, ids, start=0)
-            labels = [text[a:b] for a, b in pairwise(offsets)]
-            tested = self._tested(ids, labels, own, pivots)
+            tested = self._tested(ids, [text[a:b] for a, b in pairwise(offsets)], own, pivots)
             wanted = {p for source in own for p in self._window(source.start, 1)}
             wanted |= {p for start, *_ in tested for p in self._window(start, NEAREST_LEAD)}
+            # The prompt and its template are the same for every answer, so they foretell nothing.
+            first, last = max(source.prompt_length for source in own), own[-1]
+            following = last.event.label * (last.start == len(ids))
+            passages.append(Passage(ids, first, sorted(p for p in wanted if p >= first), following))
+            plans.append((own, text, offsets, tested))
+        read = self.probe.read([*passages, *traces])
+        for index, (own, text, offsets, tested) in enumerate(plans):
             found: dict[int, list[Metatoken]] = defaultdict(list)
-            for metatoken in self.probe.read(ids, sorted(wanted)):
+            for metatoken in read[index]:
                 found[metatoken.position].append(metatoken)
             for source in own:
                 for position in self._window(source.start, 1):
@@ -153,7 +163,7 @@ def before_findings(
         sources.append(Source(event, trace.token_ids, start or 0, trace.prompt_length, True))
     first = traces[0]
     reader = WindowReader(probe=probe, run_id=first.run_id, question_index=first.question_index)
-    return list(reader.read(sources))
+    return list(reader.read(sources, [Passage(t.token_ids, t.prompt_length) for t in traces]))
 
 
 def _passages(sources: Sequence[Source]) -> list[tuple[TokenIds, list[Source]]]:

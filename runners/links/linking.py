@@ -13,7 +13,7 @@ from pts.store.run_writer import COMMIT_ROWS, RunWriter
 from pts.store.runs import list_runs, run_records
 from pts.store.warehouse import Warehouse
 
-LINK_VERSION = 1
+LINK_VERSION = 2
 
 
 def with_relatives(warehouse: Warehouse, run_ids: Sequence[str]) -> list[str]:

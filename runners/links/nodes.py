@@ -26,6 +26,8 @@ class Node(NamedTuple):
     readout_method: str | None
     source_event_id: str | None
     """For a latent event at an offset, which needs no query or text of its own."""
+    readout_surprise: float | None
+    is_shared: bool | None
     text_end: int | None
     text: str
     """Its context, or the whole of its trace."""

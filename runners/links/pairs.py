@@ -1,7 +1,7 @@
 """The pairs of events that may be linked: of one model and trace, and in order in one frame.
 
-Each event is looked up by its place, so the time is linear in the events. Only where a trace is
-unknown are a question's tokens and sentences compared with each other, by their text.
+Each event is looked up by its place or, where a trace is unknown, by its text. So the time is
+linear in the events.
 """
 
 import re
@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pts.runners.links.by_text import Endings
 from pts.runners.links.nodes import Node
 
 _DROPPED_BY_OLD_SPLITTER = re.compile(r"[\s.!?]+")
+_LONGEST_TOKEN = 32
 
 
 class Pair(NamedTuple):
@@ -52,33 +54,55 @@ def _enriched_pairs(latents: list[Node], emitted: list[Node], window: int) -> It
 
 
 def _probed_pairs(latents: list[Node], emitted: list[Node], window: int) -> Iterator[Pair]:
-    index = _Index()
-    for node in emitted:
-        start = node.position if node.granularity == "token" else node.token_start
-        if start is not None:
-            index.add(node, start)
+    on_traces: dict[Any, list[Node]] = defaultdict(list)
+    by_text = {has_trace: Endings[Node]() for has_trace in (False, True)}
+    is_any_loose = not all(node.trace_id for node in emitted)
     for latent in latents:
-        if latent.position is None or latent.is_offset:
+        if latent.position is not None and not latent.is_offset:
+            place = (latent.model_id, latent.query, latent.position)
+            on_traces[*place, latent.trace_id].append(latent)
+            if is_any_loose or not latent.trace_id:
+                by_text[bool(latent.trace_id)].add(
+                    place, latent.context, [len(latent.context)], latent
+                )
+    for target in emitted if on_traces else ():
+        start = target.position if target.granularity == "token" else target.token_start
+        if start is None:
             continue
+        context = target.context
         for lead in range(window + 1):
-            for target in index.find(latent, latent.position + lead):
-                if latent.trace_id and target.trace_id:
-                    is_before = lead > 0
-                else:  # codelion/pts counts the tokens read, so its lead may be 0
-                    is_before = latent.context in target.context and bool(lead or latent.context)
-                if is_before:
-                    yield Pair(latent, target, lead)
+            place = (target.model_id, target.query, start - lead)
+            if target.trace_id and lead:
+                yield from (
+                    Pair(own, target, lead) for own in on_traces.get((*place, target.trace_id), ())
+                )
+            # codelion/pts counts the tokens read, so its lead may be 0.
+            ends = range(max(0, len(context) - _LONGEST_TOKEN * (lead + 1)), len(context) + 1)
+            for has_trace in (False,) if target.trace_id else (False, True):
+                for latent in by_text[has_trace].find(place, context, ends):
+                    if latent.context in context and (lead or latent.context):
+                        yield Pair(latent, target, lead)
 
 
 def _token_pairs(emitted: list[Node]) -> Iterator[Pair]:
-    index = _Index()
-    for node in emitted:
-        if node.granularity == "sentence":
-            index.add(node, None)
-    for token in emitted:
-        for sentence in index.find(token, None) if token.granularity == "token" else ():
-            if _is_within(token, sentence):
-                yield Pair(token, sentence, None)
+    tokens = [node for node in emitted if node.granularity == "token"]
+    on_traces: dict[Any, list[Node]] = defaultdict(list)
+    by_text = {has_trace: Endings[Node]() for has_trace in (False, True)}
+    is_any_loose = not all(token.trace_id for token in tokens)
+    for node in (node for node in emitted if node.granularity == "sentence"):
+        question, head, body = (node.model_id, node.query), _bare(node.context), _bare(node.label)
+        on_traces[*question, node.trace_id].append(node)
+        if is_any_loose or not node.trace_id:
+            ends = range(len(head) + 1, len(head + body) + 1)
+            by_text[bool(node.trace_id)].add(question, head + body, ends, node)
+    for token in tokens if on_traces else ():
+        question, text = (token.model_id, token.query), _bare(token.context + token.label)
+        near = by_text[False].find(question, text, [len(text)])
+        if token.trace_id:
+            near += on_traces.get((*question, token.trace_id), ())
+        else:
+            near += by_text[True].find(question, text, [len(text)])
+        yield from (Pair(token, node, None) for node in near if _is_within(token, node))
 
 
 def _is_within(token: Node, sentence: Node) -> bool:
@@ -98,20 +122,3 @@ def _is_within(token: Node, sentence: Node) -> bool:
 @lru_cache(maxsize=1024)
 def _bare(text: str) -> str:
     return _DROPPED_BY_OLD_SPLITTER.sub("", text)
-
-
-class _Index:
-    """Events by model, question, place and trace. An unknown trace may be any."""
-
-    def __init__(self) -> None:
-        self._nodes: dict[Any, dict[str | None, list[Node]]] = defaultdict(dict)
-
-    def add(self, node: Node, place: int | None) -> None:
-        self._nodes[node.model_id, node.query, place].setdefault(node.trace_id, []).append(node)
-
-    def find(self, node: Node, place: int | None) -> list[Node]:
-        by_trace = self._nodes.get((node.model_id, node.query, place))
-        if not by_trace:
-            return []
-        traces = (node.trace_id, None) if node.trace_id else by_trace
-        return [other for trace in traces for other in by_trace.get(trace, ())]

@@ -6,13 +6,12 @@ scale, a soft cap) is applied. A check against the model's real output guards th
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import Cache
 
 from pts.errors import PtsError
 from pts.runners.models.loading import LanguageModel
@@ -90,31 +89,14 @@ class Anatomy:
         direction: Tensor = gradient[0].float()
         return direction
 
-    @contextmanager
-    def adding(self, vector: Tensor, *, layer: int, position: int) -> Iterator[None]:
-        """Add a [width] vector to a block's output at one position, in every pass that has it.
-
-        A pass that continues the model's own cache is taken to be past that position.
-        """
-        call: dict[str, Any] = {}
-
-        def note(_module: nn.Module, _arguments: Any, options: dict[str, Any]) -> None:
-            call.clear()
-            call.update(options)
-
-        def add(_layer: int, _block: nn.Module, _inputs: Any, output: Any) -> Any:
-            hidden, positions = _hidden(output), call.get("position_ids")
-            if positions is None:
-                if any(isinstance(value, Cache) for value in call.values()):
-                    return output
-                positions = torch.arange(hidden.shape[1], device=hidden.device)
-            return _with_hidden(
-                output, hidden + (positions == position)[..., None] * vector.to(hidden)
-            )
-
-        noting = self._model.module.register_forward_pre_hook(note, with_kwargs=True)
-        with noting, self._hooks([layer], add):
-            yield
+    def changing(
+        self, layers: Sequence[int], change: Callable[[int, Tensor], Tensor]
+    ) -> AbstractContextManager[None]:
+        """Pass these blocks' [rows, tokens, width] outputs through `change`, for a while."""
+        return self._hooks(
+            layers,
+            lambda layer, _, __, output: _with_hidden(output, change(layer, _hidden(output))),
+        )
 
     def _unembed(self, states: Tensor) -> Tensor:
         hidden = states[:, None]

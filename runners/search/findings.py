@@ -1,6 +1,6 @@
 """What the searches found in one trace, as events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ from pts.schema.ids import event_id
 from pts.schema.records import Manifest, Sentence, Trace
 
 if TYPE_CHECKING:
-    from pts.runners.lens.probe import Probe
+    from pts.runners.lens.probe import Metatoken, Passage, Probe
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,19 @@ class Findings:
             tags=["fork_pts"],
         )
 
-    def metatokens(self, probe: "Probe") -> Iterator[LatentMetatokenEvent]:
+    def passage(self) -> "Passage":
+        """Return the positions of its trace that a latent run reads."""
+        from pts.runners.lens.probe import Passage  # which imports torch
+
         trace, start = self.trace, self.trace.prompt_length
         positions = range(start, start + trace.response_length, self.settings.probe_stride)
-        for found in probe.read(trace.token_ids, positions):
+        return Passage(trace.token_ids, start, positions)
+
+    def metatokens(
+        self, probe: "Probe", read: Iterable["Metatoken"]
+    ) -> Iterator[LatentMetatokenEvent]:
+        trace, start = self.trace, self.trace.prompt_length
+        for found in read:
             identity = (probe.lens.method, found.layer, found.token_id)
             yield LatentMetatokenEvent(
                 **self._common(EVENT_LATENT, found.label, found.position, *identity)

@@ -24,18 +24,11 @@ with measured as (
     where run_id = $1 and not is_set_aside
     order by event_type, query, context, label, answer, trace_id
 ),
--- A lens mostly predicts the next token, which tells the reader nothing.
 surfaced as (
-    select distinct on (lower(trim(latents.label)))
-        latents.event_id
-    from stored.latent_metatoken as latents
-    inner join traces on traces.trace_id = latents.trace_id
-    where
-        latents.run_id = $1
-        and latents.position_frame = 'token'
-        and latents.token_id not in traces.token_ids[latents.position + 1:latents.position + 2]
-    order by lower(trim(latents.label)), coalesce(latents.readout_score, latents.readout_cosine) desc,
-        latents.event_id
+    select distinct on (lower(trim(label))) event_id
+    from stored.latent_metatoken
+    where run_id = $1 and _stands_out(readout_surprise)
+    order by lower(trim(label)), readout_surprise desc, event_id
 ),
 ranked as (
     select
@@ -54,7 +47,8 @@ ranked as (
         layer,
         readout_score,
         readout_cosine,
-        row_number() over (order by readout_score desc, readout_cosine desc, event_id) as place
+        readout_surprise,
+        row_number() over (order by readout_surprise desc, event_id) as place
     from latent_metatokens
     where event_id in (select event_id from surfaced)
 )

@@ -25,6 +25,8 @@ select
     layer,
     readout_method,
     source_event_id,
+    readout_surprise,
+    is_shared,
     case when context is null then context_end end,
     case when position_frame = 'offset' then '' else context end
 from kinds

@@ -18,6 +18,7 @@ ranked as (
                 position_frame <> 'offset' or coalesce(source_event_id in (from set_aside), false),
                 position = -1,
                 coalesce(context_end <= prompts.text_end, false),
+                readout_surprise desc,
                 readout_score desc,
                 readout_cosine desc,
                 event_id

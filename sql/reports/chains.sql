@@ -26,6 +26,7 @@ select
             latent_event_id is null,
             token_event_id is null or sentence_event_id is null,
             lead <= 1,
+            readout_surprise desc,
             latent_link_strength desc,
             run_id,
             readout_score desc,

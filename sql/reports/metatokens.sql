@@ -1,5 +1,5 @@
 -- What a lens read along a trace. A long one keeps the positions up to 8 tokens before a finding or
--- a fork, and then those with the strongest readouts: 120 at most, holding 1,500 readouts.
+-- a fork, and then those with the most surprising readouts: 120 at most, holding 1,500 readouts.
 with found as (
     select event_id, trace_id, token_start from findings
     union all
@@ -21,7 +21,8 @@ cells as (
         label,
         category,
         readout_score,
-        readout_cosine
+        readout_cosine,
+        readout_surprise
     from latents
     left join found on found.event_id = latents.source_event_id
 ),
@@ -32,7 +33,7 @@ places as (
         readout_method,
         position,
         count(*) as readouts,
-        max(coalesce(readout_score, readout_cosine)) as strongest
+        max(coalesce(readout_surprise, readout_score, readout_cosine)) as strongest
     from cells
     where position is not null
     group by all

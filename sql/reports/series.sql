@@ -1,12 +1,12 @@
 -- One row per finding of a run and condition under which it was measured again, for the 12 strongest.
--- Conditions come in the order that they were run, but those that differ only in numbers are a series.
+-- Conditions come in the order that they were run, but those that differ only in their last number are a series.
 with measured as (
     select
         remeasured.* exclude (run_id),
         remeasured.source_run_id as run_id,
         remeasured.run_id as experiment_run_id,
         runs.run_number,
-        regexp_replace(remeasured.condition, '[0-9]+(\.[0-9]+)?', '', 'g') as stem,
+        regexp_replace(remeasured.condition, '[0-9]+(\.[0-9]+)?([^0-9/]*)$', '\2') as stem,
         regexp_extract_all(remeasured.condition, '[0-9]+(?:\.[0-9]+)?')::double[] as numbers
     from remeasured
     inner join runs on runs.run_id = remeasured.run_id

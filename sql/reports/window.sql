@@ -19,7 +19,7 @@ tokens as (
     from places
     window earlier as (partition by run_id, source_event_id, readout_method order by position)
 )
-select tokens.*, layer, label, category, readout_score, readout_cosine
+select tokens.*, layer, label, category, readout_score, readout_cosine, readout_surprise
 from latents
 inner join tokens
     on (tokens.run_id, tokens.source_event_id, tokens.position) = (latents.run_id, latents.source_event_id, latents.position)

@@ -57,7 +57,8 @@ select
     anchors.is_positive as sentence_is_positive,
     anchors.is_contradicted as sentence_is_contradicted,
     tokens.is_set_aside as token_is_set_aside,
-    anchors.is_set_aside as sentence_is_set_aside
+    anchors.is_set_aside as sentence_is_set_aside,
+    latents.readout_surprise
 from paths
 left join stored.latent_metatoken as latents on latents.event_id = paths.latent_event_id
 left join _as_confirmed('stored.pivotal_token') as tokens on tokens.event_id = paths.first_id

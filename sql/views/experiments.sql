@@ -2,7 +2,8 @@
 -- after is the edited one. With none, they are the trace up to the start and the end of its place.
 -- It follows success or, where canonical_answer is set, that answer; the other scale is null. The
 -- 95% interval decides the verdict: raises, lowers, small (within 0.2 of nothing) or unclear. It is
--- forced if answers that were cut off could explain it. One that was not measured has a reason.
+-- forced if answers that were cut off could explain it; forced_before and forced_after are their
+-- shares. One that was not measured has a reason.
 create or replace view experiments as
 with rates as (
     select

@@ -1,5 +1,7 @@
 -- One row per token that a lens read at one layer and position. Either readout_score (a
--- probability) or readout_cosine is set. Neither is an effect on success.
+-- probability) or readout_cosine is set. Neither is an effect on success. readout_surprise is how
+-- many standard deviations that is above the token's usual level at that layer. A readout is_shared
+-- if every trace of its question passes through its state.
 create or replace view latent_metatokens as
 select
     latents.event_id,
@@ -29,7 +31,9 @@ select
     latents.search_method,
     latents.tags,
     latents.metadata,
-    latents.timestamp
+    latents.timestamp,
+    latents.readout_surprise,
+    latents.is_shared
 from stored.latent_metatoken as latents
 left join runs on runs.run_id = latents.run_id
 left join stored.traces as traces on traces.trace_id = latents.trace_id;

@@ -12,6 +12,8 @@ select
     avg(readout_score) as mean_readout_score,
     max(readout_score) as max_readout_score,
     avg(readout_cosine) as mean_readout_cosine,
-    max(readout_cosine) as max_readout_cosine
+    max(readout_cosine) as max_readout_cosine,
+    count(*) filter (_stands_out(readout_surprise)) as standing_out,
+    max(readout_surprise) as max_readout_surprise
 from latent_metatokens
 group by run_id, run_status, model_id, readout_method, layer;

@@ -7,22 +7,25 @@ from pathlib import Path
 import torch
 
 from pts.runners.lens.files import JacobianLens, LensConfig, save_lens
-from pts.runners.lens.probe import Probe
+from pts.runners.lens.probe import Passage, Probe
 from pts.runners.models.loading import load_model, using_threads
 from pts.runners.settings import DEFAULT_MODEL, LensSettings
 
-TOKENS, PROMPT, REPEATS = 400, 50, 5
+TRACES, TOKENS, PROMPT, REPEATS = 4, 400, 50, 3
 
 
 @torch.inference_mode()
-def bare(module, ids, layers, positions):
-    output = module.model(torch.tensor([ids]), output_hidden_states=True, use_cache=False)
-    states = torch.cat([output.hidden_states[layer + 1][0, positions] for layer in layers])
-    return module.lm_head(module.model.norm(states))
+def bare(module, layers, passages):
+    for ids, _, positions, _ in passages:
+        output = module.model(torch.tensor([ids]), output_hidden_states=True, use_cache=False)
+        states = torch.cat([output.hidden_states[layer + 1][0, positions] for layer in layers])
+        module.lm_head(module.model.norm(states))
 
 
-def probed(probe, ids, positions):
-    return [probe.event_fields(found) for found in probe.read(ids, positions)]
+def probed(probe, passages):
+    """Each time it reads the reference text again, as a new run would."""
+    vars(probe).pop("_reference", None)
+    return [probe.event_fields(found) for own in probe.read(passages) for found in own]
 
 
 def seconds(function, *arguments):
@@ -34,7 +37,7 @@ def seconds(function, *arguments):
 def measure():
     model, ratios = load_model(DEFAULT_MODEL, device="cpu"), []
     text = " ".join(f"She has {n} apples and buys {n % 7} more." for n in range(TOKENS))
-    ids, width = model.tokenizer(text)["input_ids"][:TOKENS], model.config.hidden_size
+    ids, width = tuple(model.tokenizer(text)["input_ids"]), model.config.hidden_size
     layers = Probe(model, LensSettings()).lens.layers
     with tempfile.TemporaryDirectory() as folder, using_threads(1):
         save_lens(Path(folder), JacobianLens({n: torch.eye(width) for n in layers}, LensConfig()))
@@ -43,10 +46,13 @@ def measure():
             probe = Probe(model, LensSettings(readout_method=method, jlens_path=path))
             for stride in (4, 1):
                 positions = list(range(PROMPT, TOKENS, stride))
+                passages = [
+                    Passage(ids[n * TOKENS :][:TOKENS], PROMPT, positions) for n in range(TRACES)
+                ]
                 times = [
                     (
-                        seconds(bare, model.module, ids, layers, positions),
-                        seconds(probed, probe, ids, positions),
+                        seconds(bare, model.module, layers, passages),
+                        seconds(probed, probe, passages),
                     )
                     for _ in range(REPEATS)
                 ]

@@ -71,6 +71,7 @@ def read(ids):
         ("delete", " So 9 + 8 = 18 🙂.\n\n", "", None, "🙂.\n\n", "add them."),
         ("delete", " So 9 + 8 = 18 🙂.\n\n", "", "That", "🙂.\n\nThat", "add them.\n\nThat"),
         ("delete", "First", "", "them", "First add them", "add them"),
+        ("delete", "dd", "", "them", "First add them", "First a them"),
         ("delete", "add", "", "So", "First add them. So", "First them. So"),
     ],
 )

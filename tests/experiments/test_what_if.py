@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests import planted, toys
+from tests import planted, thinker, toys
 from tests.samples import write_jsonl
+from tests.scale.mock_server import MockServer
 from tests.toys import CHAIN
 
 LOST = "We think first. Then drop badly. Thus 7"
@@ -94,8 +95,9 @@ def test_what_cannot_be_meant_is_refused_by_its_cause(search, cli):
         ("--replace", ""): "use --delete",
         ("--at", "drop", "--delete", "--keep-through", "We"): "does not follow",
         ("--at", toys.EOS, "--insert-after", "We"): "has ended",
-        ("--at", "7", "--replace", "We " * 20): "past --max-new-tokens",
-        ("--trace", "nope"): "no trace is 'nope'",
+        ("--at", "7", "--replace", "8", "--max-new-tokens", 4): "past --max-new-tokens",
+        ("--trace", "1"): "no searched trace",
+        ("--trace", "nope"): "no searched trace is 'nope'",
         ("token_evt_nope",): "no finding",
         ("--edits", "float.jsonl"): "line 1: its replace is 8.0, not text",
         ("--edits", "empty.jsonl"): "line 2: it has no edit",
@@ -127,14 +129,14 @@ def test_checkpoints_are_a_series_in_the_order_of_their_steps(search, what_if, c
     what_if("--at", "drop", "--model", "out/checkpoint-1000")
     what_if("--at", "drop", "--checkpoints", "out")
     rows = sql("from remeasured order by prob_delta desc")
-    assert [row["condition"] for row in rows] == [f"checkpoint-{n}" for n in (30, 200, 1000)]
+    assert [row["condition"] for row in rows] == [f"out/checkpoint-{n}" for n in (30, 200, 1000)]
     assert [row["prob_delta"] for row in rows] == pytest.approx([-0.4, -0.56, -0.72], abs=0.08)
     assert cli("plot", "--figure", "series", "--output", "series.svg").code == 0
     drawn = Path("series.svg").read_text()
     assert (
-        drawn.index(">checkpoint-30<")
-        < drawn.index(">checkpoint-200<")
-        < drawn.index(">checkpoint-1000<")
+        drawn.index(">out/checkpoint-30<")
+        < drawn.index(">out/checkpoint-200<")
+        < drawn.index(">out/checkpoint-1000<")
     )
 
 
@@ -170,3 +172,34 @@ def test_a_regrades_findings_keep_its_grader(search, what_if, cli):
     (row,) = what_if("--at", "drop", "--replace", "carry")
     assert row["prob_delta"] == pytest.approx(-0.8, abs=0.07) and "P(match)" in what_if.out
     assert json.loads(cli("runs", "latest").out)["outcome"] == "match"
+
+
+def test_a_long_edit_has_the_originals_room_and_a_cut_is_never_an_effect(search, what_if, cli):
+    search("--pattern", "Hence", answer=None)
+    (row,) = what_if("--at", "first.", "--insert-after", "We think first. " * 4)
+    assert (row["verdict"], row["forced_after"]) == ("small", 0)
+    (row,) = what_if("--at", "first.", "--replace", "We", "--max-new-tokens", 8)
+    assert (row["prob_after"], row["verdict"]) == (0, "forced")
+    assert "matches the run's --pattern" in cli("what-if", "--at", "We", "--insert", "Hence").error
+    assert "read no answer" in cli("what-if", "--at", "drop", "--answer", 8).error
+
+
+def test_a_servers_run_is_not_measured_on_local_weights_unasked(search, cli):
+    with MockServer(CHAIN) as server:
+        served = ["--backend", "openai", "--base-url", server.url, "--served-model", "markov"]
+        search(*served)
+        assert "sampled on a server" in cli("what-if").error
+        assert "one model" in cli("what-if", *served, "--model", "a", "--model", "b").error
+
+
+def test_a_place_in_a_thought_is_found_under_another_familys_marks(search, what_if):
+    first, second = list(thinker.MARKS)[:2]
+    for family in (first, second):
+        thinker.save(thinker.chain_of(family, length=40), family)
+    opening, closing = thinker.MARKS[first]
+    thought = " ".join(["briefly drop", *(f"w{n}{'.' * (n == 10)}" for n in range(17, 0, -1))])
+    search(
+        "--model", first, "--max-new-tokens", 64, response=f"{opening} {thought} {closing} Hence 7"
+    )
+    (row,) = what_if("--at", "drop", "--model", second)
+    assert (row["after_text"].strip(), row["prob_delta"]) == ("drop", pytest.approx(-0.4, abs=0.1))

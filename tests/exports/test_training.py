@@ -1,5 +1,6 @@
 """Training records: their tokens, their labels and their splits. `make test-trl` trains on them."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -120,6 +121,26 @@ def test_a_split_keeps_each_question_on_one_side(cli, export):
     assert "all of 200 questions in the train split" in cli(*command, "--test-share", 1e-9).error
     assert "even those of out.test.jsonl" in cli(*command).err
     assert held_out_path(Path("a.b.jsonl.gz")).name == "a.b.test.jsonl.gz"
+
+
+def test_a_template_moves_no_question_to_the_other_side(cli, export, markov_flags):
+    write_jsonl("questions.jsonl", [{"question": f"Q{n}?", "answer": 8} for n in range(8)])
+    for template in ("{question}", "Say: {question} Be brief."):
+        cli(
+            "run",
+            *markov_flags,
+            "--max-generations",
+            1,
+            "--num-samples",
+            20,
+            "--prompt-template",
+            template,
+        )
+    sides = export("stepwise", "--test-share", 0.5), read_jsonl("out.test.jsonl")
+    train, test = (
+        {re.search(r"Q\d", r["metadata"]["original_query"])[0] for r in own} for own in sides
+    )
+    assert train and test and not train & test
 
 
 @given(st.text("abc ?", max_size=20), st.floats(0, 1), st.floats(0, 1))

@@ -151,7 +151,7 @@ def test_every_sampler_path_edits_that_one_state(architecture, position):
     sampling = SamplingSettings(temperature=1, top_k=0, top_p=1, max_new_tokens=8)
     plain, edited, after = (
         backend.sample([Request(prompt, Prefix(trace, 3), 0, sampling, own)], lambda *_: None)[0]
-        for own in (None, Edit(1, position, vector), None)
+        for own in (None, Edit({1: vector}, position=position), None)
     )
     assert after == plain
     with anatomy._blocks[1].register_forward_hook(edit), torch.no_grad():

@@ -1,7 +1,9 @@
 import random
 import threading
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 import pytest
 import torch
@@ -17,8 +19,8 @@ from transformers import (
 )
 
 import pts
-from pts.runners.backend import Prefix, Request
-from pts.runners.backends.local import shared_prefix
+from pts.runners.backend import Edit, Prefix, Request
+from pts.runners.backends.local import rows, shared_prefix
 from pts.runners.backends.local.background import in_the_background
 from pts.runners.backends.local.distribution import candidates
 from pts.runners.backends.local.plain import UncachedDecoder
@@ -65,7 +67,7 @@ def test_greedy_output_equals_generate_from_every_prefix(architecture):
 @pytest.mark.parametrize("architecture", toys.ARCHITECTURES)
 def test_rows_that_split_and_finish_draw_what_a_plain_pass_draws(architecture, monkeypatch):
     monkeypatch.setattr(shared_prefix, "_PREFILL_CHUNK", 3)
-    monkeypatch.setattr(shared_prefix, "_TAIL_GROWTH", 2)
+    monkeypatch.setattr(rows, "_TAIL_GROWTH", 2)
     model, requests = toys.random_model(architecture), requests_for(STARTS, 2, max_new_tokens=16)
     fast = LocalSampler(model).sample(requests, batch_size=12)
     plain = LocalSampler(model, decoder=UncachedDecoder(model)).sample(requests)
@@ -73,6 +75,40 @@ def test_rows_that_split_and_finish_draw_what_a_plain_pass_draws(architecture, m
     for ours, theirs in zip(fast, plain, strict=True):
         assert (ours.token_ids, ours.finish_reason) == (theirs.token_ids, theirs.finish_reason)
         assert ours.token_probs == pytest.approx(theirs.token_probs, abs=2e-3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "lfm2", "qwen3_5_text"])
+def test_rows_with_different_edits_share_their_passes_and_draw_what_each_would_alone(architecture):
+    model, passes = toys.new_random_model(architecture), []
+    a, b, c = 2 * torch.randn(3, 32, generator=torch.Generator().manual_seed(0))
+    edits = [None, Edit({1: a, 2: b}), Edit({1: b}, {1: (c / c.norm())[None]})]
+    edits += [Edit({0: 3 * c}, position=at) for at in (3, 8)]
+    start = requests_for([(PROMPT, Prefix(TRACES[0], 2))], temperature=0, max_new_tokens=14)[0]
+    blocks = max((m for m in model.module.modules() if isinstance(m, torch.nn.ModuleList)), key=len)
+
+    def alone(edit):
+        def hook(layer, _, __, output):
+            hidden = output if torch.is_tensor(output) else output[0]
+            own = hidden[0] if edit.position is None else hidden[0, edit.position, None]
+            for unit in edit.ablates.get(layer, ()):
+                own -= (own @ unit)[:, None] * unit
+            own += edit.adds.get(layer, 0)
+
+        hooks = [b.register_forward_hook(partial(hook, n)) for n, b in enumerate(blocks) if edit]
+        ids = list(start.context)
+        with torch.no_grad():
+            while len(ids) < len(start.context) + start.room and ids[-1] not in model.stop_ids:
+                ids.append(int(model.module(torch.tensor([ids])).logits[0, -1].argmax()))
+        for handle in hooks:
+            handle.remove()
+        return tuple(ids[len(start.context) :])
+
+    expected, sampler = list(map(alone, edits)), LocalSampler(model)
+    model.module.register_forward_hook(lambda *_: passes.append(1))
+    assert [
+        c.token_ids for c in sampler.sample([replace(start, edit=e) for e in edits])
+    ] == expected
+    assert len(set(expected)) >= 3 and len(passes) <= start.room + 3 * len(edits) + 2
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text", "qwen3_next"])

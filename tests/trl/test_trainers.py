@@ -109,6 +109,8 @@ def test_a_limit_or_a_tokenizer_that_would_spoil_rows_is_refused(exported):
         build(DPOTrainer, DPOConfig, max_length=500)
     with pytest.raises(pts.PtsError, match="another tokenizer"):
         build(DPOTrainer, DPOConfig, toys.word_tokenizer(sorted(CHAIN)))
+    with pytest.raises(pts.PtsError, match="changed without them"):
+        build(DPOTrainer, DPOConfig, rows=rows.map(lambda row: {"chosen": row["rejected"]}))
     with pytest.raises(pts.PtsError, match="--format kto"):
         build(KTOTrainer, KTOConfig)
     write_jsonl("old.jsonl", [legacy_token(" carry", pivot_context="<s> We")])
@@ -159,7 +161,12 @@ def at_a_random_place(pair, chain, traces, rng):
         f"{key}_ids": [words.index(word)]
         for key, word in zip(("chosen", "rejected"), two, strict=True)
     }
-    return pair | ids | {"prompt": " ".join(words[token] for token in prefix), "prompt_ids": prefix}
+    texts = {
+        "chosen": f" {two[0]}",
+        "rejected": f" {two[1]}",
+        "prompt": " ".join(words[n] for n in prefix),
+    }
+    return pair | ids | texts | {"prompt_ids": prefix}
 
 
 def test_our_pairs_raise_the_exact_chance_of_success_and_random_ones_do_not(capsys):

@@ -1,7 +1,6 @@
 """`--backend local`: a model in this process."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -69,14 +68,10 @@ class Local(Backend):
         return scores_of(anatomy, prompt, generated, sampling)
 
     def sample(self, requests: Sequence[Request], preview: Preview) -> Sequence[Completion]:
-        edit, sampler, rows = requests[0].edit, self.sampler, self.rows_for(requests)
-        adding = edit and self._anatomy.adding(
-            edit.vector, layer=edit.layer, position=edit.position
-        )
-        with adding or nullcontext(), sampler.own_prefills() if edit else nullcontext():
-            # With torch on several CPU threads, sampling from a second thread takes a third longer.
-            # Only a grader of the user's own, which may wait on something, can make up for that.
-            is_parallel = self.model.device.type == "cpu" and current_threads() > 1
-            if self._may_overlap and (self.has_slow_previews or not is_parallel):
-                return in_the_background(sampler, requests, rows, preview)
-            return sampler.sample(requests, batch_size=rows)
+        sampler, rows = self.sampler, self.rows_for(requests)
+        # With torch on several CPU threads, sampling from a second thread takes a third longer.
+        # Only a grader of the user's own, which may wait on something, can make up for that.
+        is_parallel = self.model.device.type == "cpu" and current_threads() > 1
+        if self._may_overlap and (self.has_slow_previews or not is_parallel):
+            return in_the_background(sampler, requests, rows, preview)
+        return sampler.sample(requests, batch_size=rows)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pts.errors import PtsError
-from pts.runners.backend import Scores, TokenIds
+from pts.runners.backend import Edit, Scores, TokenIds
 from pts.runners.backends.local.plain import UncachedDecoder
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel, explain_out_of_memory
@@ -39,11 +39,11 @@ def candidates(logits: Tensor, settings: SamplingSettings) -> tuple[Tensor, Tens
 
 @torch.inference_mode()
 def next_tokens(
-    model: LanguageModel, context: TokenIds, settings: SamplingSettings
+    model: LanguageModel, context: TokenIds, settings: SamplingSettings, edit: Edit | None = None
 ) -> dict[int, float]:
     """Return every token that the sampler could draw after `context`, likeliest first."""
     with explain_out_of_memory():
-        ids, probs = candidates(UncachedDecoder(model).start([context]), settings)
+        ids, probs = candidates(UncachedDecoder(model).start([context], [edit]), settings)
     return {i: p for i, p in zip(ids[0].tolist(), probs[0].tolist(), strict=True) if p > 0}
 
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pts.runners.backend import Completion, Prefix, Request, TokenIds
+from pts.runners.backend import Completion, Edit, Prefix, Request, TokenIds
 from pts.runners.backends.local.distribution import candidates, draw
 from pts.runners.backends.local.packed_weights import packed_forwards
 from pts.runners.backends.local.plain import CachedDecoder, UncachedDecoder
@@ -40,7 +40,7 @@ _REFILL_AT = 0.75  # samples that start together can share rows, so they do not 
 class _Sample:
     def __init__(self, index: int, request: Request) -> None:
         self.index, self.request = index, request
-        self.start = Start(request.prompt, request.prefix)
+        self.start = Start(request.prompt, request.prefix, edit=request.edit)
         self.given = deque(request.suffix)
         """The end of its context, which is yet to be fed."""
         self.token_ids: list[int] = []
@@ -68,9 +68,15 @@ class LocalSampler:
         model.refuse_train_mode()
         self._model, self._on_tokens = model, on_tokens
         self._forwards = packed_forwards(model)
-        with torch.inference_mode(), replaced_forwards(self._forwards):
+        with self.running():
             self.decoder = decoder or _fastest_exact_decoder(model)
         self._along = lru_cache(_TRACES_KEPT)(_candidates_along)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Its decoder is to be called within this."""
+        with torch.inference_mode(), replaced_forwards(self._forwards):
+            yield
 
     def sample(
         self,
@@ -82,11 +88,7 @@ class LocalSampler:
         """Complete requests that share their distribution, at most `batch_size` at a time."""
         samples = [_Sample(*numbered) for numbered in enumerate(requests)]
         size, decoder = batch_size or len(samples), self.decoder
-        with (
-            torch.inference_mode(),
-            replaced_forwards(self._forwards),
-            explain_out_of_memory("--batch-size"),
-        ):
+        with self.running(), explain_out_of_memory("--batch-size"):
             if isinstance(decoder, SharedPrefixDecoder):
                 self._follow_traces(samples, decoder, on_step)
                 # Short prefixes have the longest way to go, so they start first.
@@ -100,19 +102,9 @@ class LocalSampler:
                 ordered = sorted(samples, key=lambda sample: len(sample.request.context))
                 for first_of_wave in range(0, len(ordered), size):
                     rows = _from_the_shortest(ordered[first_of_wave : first_of_wave + size])
-                    logits = decoder.start(list(rows))
+                    logits = decoder.start([ids for ids, _ in rows], [edit for _, edit in rows])
                     self._generate(logits, list(rows.values()), deque(), size, on_step)
         return [sample.completion() for sample in samples]
-
-    @contextmanager
-    def own_prefills(self) -> Iterator[None]:
-        """Neither use nor leave stored prefills, which an edit to the model's states outdates."""
-        usual = self.decoder
-        try:
-            self.decoder = type(usual)(self._model)
-            yield
-        finally:
-            self.decoder = usual
 
     def _follow_traces(
         self, samples: Sequence[_Sample], decoder: SharedPrefixDecoder, on_step: OnStep
@@ -125,16 +117,16 @@ class LocalSampler:
             for s in samples
             if 0 < s.start.prefix.length < len(s.start.prefix.trace) and not s.given
         )
-        for (prompt, trace), live in _grouped(
-            on_one, lambda s: (s.start.prompt, s.start.prefix.trace)
+        for (prompt, trace, edit), live in _grouped(
+            on_one, lambda s: (s.start.prompt, s.start.prefix.trace, s.start.edit)
         ).items():
-            odds, own = self._along(decoder, prompt, trace, sampling), live
+            odds, own = self._along(decoder, prompt, trace, edit, sampling), live
             while live:
                 places = [s.request.prefix.length + len(s.token_ids) for s in live]
                 self._extend(live, [place - 1 for place in places], *odds)
                 for sample, place in zip(live, places, strict=True):
                     if (token := sample.token_ids[-1],) != trace[place : place + 1]:
-                        sample.start = Start(prompt, Prefix(trace, place), token)
+                        sample.start = Start(prompt, Prefix(trace, place), token, edit)
                 live = [s for s in live if s.start.token is None and not s.is_finished]
             on_step({s.index: s.completion() for s in own if s.is_finished})
 
@@ -201,10 +193,14 @@ def _start_of(sample: _Sample) -> Start:
 
 
 def _candidates_along(
-    decoder: SharedPrefixDecoder, prompt: TokenIds, trace: TokenIds, sampling: SamplingSettings
+    decoder: SharedPrefixDecoder,
+    prompt: TokenIds,
+    trace: TokenIds,
+    edit: Edit | None,
+    sampling: SamplingSettings,
 ) -> tuple[Tensor, Tensor]:
     """Return the [tokens, k] ids and probabilities of what may follow each of a trace's tokens."""
-    chunks = [candidates(logits, sampling) for logits in decoder.logits_along(prompt, trace)]
+    chunks = [candidates(logits, sampling) for logits in decoder.logits_along(prompt, trace, edit)]
     width = max(ids.shape[1] for ids, _ in chunks)  # ties make some wider
     ids, probs = (
         torch.cat([pad(part, (0, width - part.shape[1])) for part in side])
@@ -224,7 +220,9 @@ def _take(waiting: deque[_Sample], count: int) -> dict[Start, list[_Sample]]:
     return _grouped((waiting.popleft() for _ in range(min(count, len(waiting)))), _start_of)
 
 
-def _from_the_shortest(samples: Sequence[_Sample]) -> dict[TokenIds, list[_Sample]]:
+def _from_the_shortest(
+    samples: Sequence[_Sample],
+) -> dict[tuple[TokenIds, Edit | None], list[_Sample]]:
     """Start all at one length, and feed the longer contexts the rest as if it were drawn.
 
     Then no row needs padding or a mask, which a layer that keeps a state of its own may not heed.
@@ -232,7 +230,7 @@ def _from_the_shortest(samples: Sequence[_Sample]) -> dict[TokenIds, list[_Sampl
     length = min(len(sample.request.context) for sample in samples)
     for sample in samples:
         sample.given = deque(sample.request.context[length:])
-    return _grouped(samples, lambda sample: sample.request.context[:length])
+    return _grouped(samples, lambda sample: (sample.request.context[:length], sample.request.edit))
 
 
 def automatic_batch_size(model: LanguageModel, settings: SamplingSettings, longest: int) -> int:

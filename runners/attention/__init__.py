@@ -1,0 +1,1 @@
+"""What a trace's sentences owe to each other through attention."""

@@ -1,0 +1,1 @@
+"""Steering vectors: their files, how they are built, and the trial of one."""
