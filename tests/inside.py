@@ -42,7 +42,7 @@ def searched(model, ids, rng, is_planted):
 
 
 def layers_shown(seed, is_planted, questions=10, traces=6):
-    """Return the layers that each test shows. The probe's are those near its best, if that is shown."""
+    """Return the layers at which each test shows at least half of its largest effect."""
     model, rng = toys.planted_model(seed, is_planted=is_planted), np.random.default_rng(seed)
     seeds = rng.integers(2**62, size=questions * traces).tolist()
     written = LocalSampler(model).sample([Request((0,), Prefix(), own, SAMPLING) for own in seeds])
@@ -53,13 +53,13 @@ def layers_shown(seed, is_planted, questions=10, traces=6):
         )
         readings.append([r for r, _ in tracker.read(own, "8", run_id="r", question_index=0)])
     errors = curve_probe.held_out_errors(readings, rng)
-    probed = list(curve_probe.beats_the_control(errors, 0, rng))
-    best = max(result.effect for result in probed)
-    results = {
+    shown = {}
+    for test, results in {
         "own_answer": contrast.own_answers(readings, rng),
         "contrast": contrast.right_against_wrong(readings, rng),
-        "curve_probe": [r for r in probed if r.effect > best / 2 or not is_planted],
-    }
-    return {
-        test: {r.layer_index for r in own if r.p_value <= 0.05} for test, own in results.items()
-    }
+        "curve_probe": curve_probe.beats_the_control(errors, 0, rng),
+    }.items():
+        own = [result for result in results if result.p_value <= 0.05]
+        largest = max((abs(result.effect) for result in own), default=0)
+        shown[test] = {result.layer_index for result in own if abs(result.effect) >= largest / 2}
+    return shown

@@ -271,11 +271,11 @@ def planted_model(seed=0, *, is_planted=True, tilt=0.3, spread=0.01):
                 [1, 0.5]
             )
             attention.v_proj.weight[8 * number, [at("carry"), at("drop")]] = 1 / unit
-            attention.o_proj.weight[held, 8 * number] = 0.3 * sign
-        head[at("8"), held], head[at("7"), held] = 5 / unit, -5 / unit
-        for block, output, size in ((3, decided, 0.35), (4, held, -1.1)):
+            attention.o_proj.weight[held, 8 * number] = 0.5 * sign
+        head[at("8"), held], head[at("7"), held] = 3 / unit, -3 / unit
+        for block, output, size in ((3, decided, 0.9), (4, held, -1.35)):
             mlp = inner.layers[block].mlp
             mlp.gate_proj.weight[0, at("Hence")], mlp.up_proj.weight[0, held] = 1, 1 / width
             mlp.down_proj.weight[output, 0] = size
-        head[at("8"), decided], head[at("7"), decided] = 10 / unit, -10 / unit
+        head[at("8"), decided], head[at("7"), decided] = 3 / unit, -3 / unit
     return model

@@ -84,10 +84,11 @@ def what_if(
     if sum(map(bool, (findings, asked.has_a_place, edits, max_findings))) > 1:
         raise PtsError("give one of finding ids, --at, --tokens, --edits and --max-findings")
     named: list[Text] = [*(models or ()), *_models_in(checkpoints)]
+    commits: list[Text] = [*(revisions or ())]
     conditions = [
         WhatIfSettings.checked(**given, model=model, revision=revision)
         for model in named or [None]
-        for revision in revisions or [None]
+        for revision in commits or [None]
     ]
     if conditions[1:] and conditions[0].base_url:
         raise PtsError("a server has one model under one name; measure each by its --served-model")

@@ -40,7 +40,8 @@ def print_probe(warehouse: Warehouse, run_id: str) -> None:
     for test, (question, needs) in _TESTS.items():
         own = [row for row in tests if row["test"] == test]
         layers = ", ".join(map(str, sorted({row["layer"] for row in own if row["is_shown"]})))
-        answer = f"Yes, at these layers: {layers}" if layers else "Not shown"
+        shown = sorted((row for row in own if row["is_shown"]), key=lambda row: -abs(row["effect"]))
+        answer = f"Yes, at layers {layers}, most at {shown[0]['layer']}" if shown else "Not shown"
         if not own:
             print(f"{question}\n  Not tested: it takes {needs}.\n")
             continue
@@ -48,7 +49,7 @@ def print_probe(warehouse: Warehouse, run_id: str) -> None:
             f"{count_of(own[0]['traces'], 'trace')} of {count_of(own[0]['questions'], 'question')}"
         )
         print(f"{question}\n  {answer} (least p = {own[0]['p_value']:.4f}, on {counts}).")
-        for row in [row for row in own if row["is_shown"] and row["label"]][:5]:
+        for row in [row for row in shown if row["label"]][:5]:
             side = "right" if row["effect"] > 0 else "wrong"
             print(printable(f"  «{row['label']}» at layer {row['layer']}: more in {side} ones"))
         print()

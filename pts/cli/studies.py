@@ -84,7 +84,9 @@ def compare(
     ]
     settings = differing_settings(*([runs[m.run_id] for m in group] for group in groups))
     changed = comparison.changed_between(warehouse, groups[0], groups[1], split)
-    rows = [d.to_dict() | {"runs": named, "settings": settings} for d in found]
+    rows: list[dict[str, Any]] = [
+        d.to_dict() | {"runs": named, "settings": settings} for d in found
+    ]
     for row in rows:
         own = changed.get(row["split"], []) if row["metric"] == "accuracy" else None
         row["better"] = own and [example for example in own if example["difference"] > 0]

@@ -346,8 +346,8 @@ OF_A_TRACE = (
     Kind(
         "tracks",
         "Tracked tokens by layer and position",
-        "Shading is the token's rank in the lens. The line is the chance of that answer, as "
-        "rollouts measured it. A readout is not an effect.",
+        "Above, each answer's chance as rollouts measured it. Below, its token's rank in the lens. "
+        "A readout is not an effect.",
         template("tracks"),
         ("tracks",),
         ("run_id", "trace_id"),

@@ -12,37 +12,35 @@ def tracks() -> Spec:
     ranks = {"type": "log", "domain": [1, 1000], "range": [_DARK, _PALE], "clamp": True}
     cells = layer(
         "rect",
-        "isValid(datum.layer)",
         x=x,
         x2={"field": "until"},
         y=ordinal("layer", "layer", sort="descending"),
         color=number("rank", "rank in the lens", scale=ranks, legend={"titleOrient": "left"}),
         tooltip=tooltip("layer", "generated_tokens", "rank", "readout_score"),
     )
-    chance = layer(
-        {"type": "line", "color": ORANGE, "interpolate": "step-after"},
+    chances = layer(
+        {"type": "line", "interpolate": "step-after"},
         "isValid(datum.chance)",
         x=x,
-        y=number(
-            "chance", "measured chance", **SHARE | {"axis": {"orient": "right", "grid": False}}
-        ),
+        y=number("chance", "measured chance", **SHARE),
+        color={"field": "name", "title": None, "scale": {"range": [BLUE, ORANGE]}},
     )
     header = {"labelOrient": "top", "labelAngle": 0, "labelAnchor": "start", "labelFontSize": 12}
+    ranked = {"facet": {"row": ordinal("name", header=header)}, "spec": cells | {"height": 110}}
     return {
-        "usermeta": {"margin": 110},
-        "facet": {"row": ordinal("name", header=header)},
-        "spec": {
-            "height": 120,
-            "layer": [cells, chance],
-            "resolve": {"scale": {"y": "independent"}},
-        },
+        "usermeta": {"margin": 70},
+        "vconcat": [
+            chances | {"height": 80},
+            ranked | {"transform": [{"filter": "isValid(datum.layer)"}]},
+        ],
+        "resolve": {"scale": {"x": "shared", "color": "independent"}},
     }
 
 
 def probes() -> Spec:
     names = {"r2_probe": "states, position and baseline", "r2_states": "states alone"}
     names |= {"r2_control": "position and baseline", "r2_position": "position alone"}
-    lines = {
+    lines: Spec = {
         "x": number("layer", "layer", **WHOLE),
         "y": number("r2", "variance explained, held out"),
         "color": named(
@@ -127,7 +125,7 @@ def suppression() -> Spec:
 
 
 def heads() -> Spec:
-    place = {
+    place: Spec = {
         "x": ordinal("layer", "layer", axis={"labelOverlap": True, "labelAngle": 0}),
         "y": ordinal("head", "head", axis={"labelOverlap": True}),
     }
@@ -138,7 +136,7 @@ def heads() -> Spec:
         "height": 220,
         "usermeta": {"margin": 60},
         "layer": [
-            layer("rect", **place, color=colour, tooltip=tooltip("layer", "head", "kurtosis")),  # type: ignore[arg-type]
+            layer("rect", **place, color=colour, tooltip=tooltip("layer", "head", "kurtosis")),
             layer({"type": "point", "filled": True, "color": ORANGE}, "datum.is_receiver", **place),
         ],
     }

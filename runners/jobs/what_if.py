@@ -23,7 +23,7 @@ from pts.runners.job_settings import WhatIfSettings
 from pts.runners.observer import Observer
 from pts.runners.places import UnverifiableError
 from pts.runners.resampling import Judged, ResamplingJob, Sites
-from pts.runners.rollouts import Draw
+from pts.runners.rollouts import Draw, Rollouts
 from pts.runners.scheduling import Records, Steps
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.settings import BackendSettings, Resampling
@@ -157,19 +157,9 @@ class WhatIf(ResamplingJob[WhatIfSettings, OfQuestion]):
         at_start: list[Draw] = []
         if budget is None or not all(plan.edit for _, plan, _, _ in ready):
             (at_start,) = yield from rollouts.draw([Prefix()], count, _PURPOSE)
-        fitting = []
-        for own in ready:
-            number, plan, (before, after, _), _ = own
-            trace = spellings[plan.trace_id].ids
-            is_new = trace[: len(after)] != after
-            if len(before if is_new else max(before, after, key=len)) > (
-                rollouts.sampling.max_new_tokens or 0
-            ):
-                rows[number] = {"reason": "its text is past --max-new-tokens"}
-                continue
-            fitting.append(own)
-            if is_new:  # or else a longer text would seem to do what is only a cut
-                rollouts.allow_more(_prefix(after, trace), len(after) - len(before))
+        fitting = [own for own in ready if _has_room(own[2], spellings[own[1].trace_id], rollouts)]
+        too_long = {"reason": "its text is past --max-new-tokens"}
+        rows |= dict.fromkeys({own[0] for own in ready} - {own[0] for own in fitting}, too_long)
         for first in range(0, len(fitting), _TOGETHER):
             group = fitting[first : first + _TOGETHER]
             prefixes = [
@@ -213,6 +203,16 @@ def _followed(plan: Plan, trace: Trace, judged: Judged) -> str | None:
     if own := canonical_answer(trace.answer):
         return own
     raise UnverifiableError("it has no gold answer, and none of its own; name one with --answer")
+
+
+def _has_room(versions: Versions, spelling: Spelling, rollouts: Rollouts) -> bool:
+    """New text gets the original's room, or else its length would seem to be an effect."""
+    before, after, _ = versions
+    is_new = spelling.ids[: len(after)] != after
+    if is_new:
+        rollouts.allow_more(_prefix(after, spelling.ids), len(after) - len(before))
+    longest = len(before) if is_new else max(len(before), len(after))
+    return longest <= (rollouts.sampling.max_new_tokens or 0)
 
 
 def _refuse_a_match(plan: Plan, judged: Judged) -> None:

@@ -66,7 +66,10 @@ def own_answers(questions: Questions, rng: np.random.Generator) -> Iterator[Resu
         return
     sums = np.zeros((1 + PERMUTATIONS, len(groups[0][0].answer_levels)))  # the first is observed
     for own in groups:
-        levels, answers = np.array([r.answer_levels for r in own]), [r.answer for r in own]
+        levels, answers = (
+            np.array([r.answer_levels for r in own]),
+            np.array([r.answer for r in own]),
+        )
         orders = np.vstack([answers, rng.permuted(np.tile(answers, (PERMUTATIONS, 1)), axis=1)])
         sums += (levels - levels.mean(axis=0))[np.arange(len(own)), :, orders].sum(axis=1)
     scaled, traces = sums / (sums.std(axis=0) + 1e-6), sum(map(len, groups))

@@ -184,7 +184,7 @@ def edit_of(stack: Sequence[tuple[Vector, float | None]]) -> Edit:
 
 
 def _read_safetensors(path: Path) -> Vector:
-    with safetensors.safe_open(path, "pt") as file:  # type: ignore[no-untyped-call]
+    with safetensors.safe_open(path, "pt") as file:
         stored = (file.metadata() or {}).get(_IN_METADATA)
     beside = path.with_name(CONFIG)
     if path.name == TENSORS and beside.is_file():

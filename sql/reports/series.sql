@@ -6,7 +6,7 @@ with measured as (
         remeasured.source_run_id as run_id,
         remeasured.run_id as experiment_run_id,
         runs.run_number,
-        regexp_replace(remeasured.condition, '[0-9]+(\.[0-9]+)?([^0-9/]*)$', '\2') as stem,
+        regexp_replace(remeasured.condition, '[0-9]+(\.[0-9]+)?([^0-9/]*)\z', '\2') as stem,
         regexp_extract_all(remeasured.condition, '[0-9]+(?:\.[0-9]+)?')::double[] as numbers
     from remeasured
     inner join runs on runs.run_id = remeasured.run_id

@@ -19,6 +19,7 @@ from tests.conftest import OUTSIDE_DATA
 CALIBRATION = OUTSIDE_DATA / "gsm8k" / "test_first500.jsonl"
 FIT = ["--calibration-file", CALIBRATION, "--text-key", "answer", "--seq-len", 64]
 RUN = ["--granularity", "latent", "--dataset", "pts/starter", "--max-generations", 3]
+RUN += ["--keep", "strongest"]
 RUN += ["--max-new-tokens", 96, "--probe-stride", 1, "--min-score", 0, "--keep-per-position", 1]
 HITS = """
     with windows as (

@@ -28,8 +28,9 @@ def measure():
         query = (
             "select max(len(token_ids)), (select count(*) from attention_suppression) from traces"
         )
-        tokens, cells = pts.connect().sql(query).fetchone()
+        tokens, cells = pts.connect().sql(query).fetchall()[0]
     print(
-        f"{tokens:,} tokens in {STEPS} steps, {cells} cells: {peak:.2f} GB, {time.perf_counter() - started:.0f} s"
+        f"{tokens:,} tokens in {STEPS} steps, {cells} cells: {peak:.2f} GB, "
+        f"{time.perf_counter() - started:.0f} s"
     )
     return {"under 4 GB": peak < 4 and tokens >= 4000}

@@ -1,4 +1,4 @@
-"""`pts probe` and `pts discover` on a model with a planted answer direction, and on one with none."""
+"""`pts probe` and `pts discover` with a planted answer direction, and with none."""
 
 import contextlib
 import io
@@ -62,7 +62,8 @@ def discovery(seed, is_planted):
             "--output-dir",
             "d",
         )
-        return pts.connect().sql("select verdict, layer from steering_verdicts").fetchone()
+        found = pts.connect().sql("select verdict, layer from steering_verdicts").fetchall()
+        return found[0] if found else None
 
 
 def measure():
@@ -75,7 +76,7 @@ def measure():
         rate = np.mean([bool(own[test]) for own in nulls])
         firsts = Counter(min(own[test], default=None) for own in planted)
         print(
-            f"{test}: {rate:.1%} of {len(nulls)} null trials; first layers when planted: {dict(firsts)}",
+            f"{test}: {rate:.1%} of {len(nulls)} null trials; planted, first at {dict(firsts)}",
             flush=True,
         )
         targets[f"{test}: at most 5% of null trials"] = (

@@ -1,4 +1,4 @@
-"""`pts discover` on SmolLM2-135M-Instruct, for apologising and for success, and then `pts probe`."""
+"""`pts discover` on SmolLM2-135M-Instruct, for apologising and for success; then `pts probe`."""
 
 import contextlib
 import io

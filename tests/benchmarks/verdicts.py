@@ -61,6 +61,7 @@ def verdicts_on(count, *, slope, lean=0):
     name = f"w-{slope}-{lean}"
     flags = ["--model", toys.save(directions_model(count, slope, lean), name + "-model")]
     flags += ["--dataset", "q.jsonl", *toys.UNTRUNCATED, "--granularity", "latent"]
+    flags += ["--keep", "strongest"]
     flags += ["--readout-top-k", count + 6, "--keep-per-position", count + 6, "--probe-stride", 1]
     flags += ["--min-readout-score", 0, "--workspace-layers", 1, "--max-generations", 1]
     command("run", *flags, "--warehouse", name, *QUIET)

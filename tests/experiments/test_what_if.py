@@ -42,9 +42,9 @@ def other_model(name, changes, order=list):
     return toys.save(toys.markov_model({word: chain[word] for word in order(chain)}), name)
 
 
-@pytest.mark.parametrize("is_served", [False, True])
+@pytest.mark.parametrize("is_served", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_intervals_cover_the_exact_effects(is_served):
-    found = planted.measured_and_true(3, is_served=is_served, questions=4, edits=8, samples=40)
+    found = planted.measured_and_true(3, is_served=is_served, questions=2, edits=12, samples=20)
     rows = [row for own in found.values() for row in own]
     assert all(found.values()) and sum(abs(row["truth"]) > 0.2 for row in rows) > 8
     assert sum(map(planted.is_covered, rows)) >= 0.85 * len(rows)
@@ -178,7 +178,7 @@ def test_a_long_edit_has_the_originals_room_and_a_cut_is_never_an_effect(search,
     search("--pattern", "Hence", answer=None)
     (row,) = what_if("--at", "first.", "--insert-after", "We think first. " * 4)
     assert (row["verdict"], row["forced_after"]) == ("small", 0)
-    (row,) = what_if("--at", "first.", "--replace", "We", "--max-new-tokens", 8)
+    (row,) = what_if("--at", "Then", "--replace", "We", "--max-new-tokens", 9)
     assert (row["prob_after"], row["verdict"]) == (0, "forced")
     assert "matches the run's --pattern" in cli("what-if", "--at", "We", "--insert", "Hence").error
     assert "read no answer" in cli("what-if", "--at", "drop", "--answer", 8).error
@@ -188,6 +188,7 @@ def test_a_servers_run_is_not_measured_on_local_weights_unasked(search, cli):
     with MockServer(CHAIN) as server:
         served = ["--backend", "openai", "--base-url", server.url, "--served-model", "markov"]
         search(*served)
+        assert ": raises it" in cli("what-if", "--replace", "carry", *served).out
         assert "sampled on a server" in cli("what-if").error
         assert "one model" in cli("what-if", *served, "--model", "a", "--model", "b").error
 

@@ -30,7 +30,7 @@ def pivot(length, words=WORDS, **fields):
 def enrich(cli):
     toys.save(toys.random_model("llama"), "toy")
     write_jsonl("in.jsonl", [pivot(12), pivot(3), pivot(5, WORDS[:2] + WORDS[:1:-1]), pivot(7)])
-    return lambda *flags: cli("enrich", "--model", "toy", *flags)
+    return lambda *flags: cli("enrich", "--model", "toy", "--keep", "strongest", *flags)
 
 
 @pytest.fixture
@@ -41,15 +41,18 @@ def passes(monkeypatch):
 
 
 def test_each_offset_is_read_at_its_place_with_one_pass_per_trace(enrich, passes):
-    assert enrich("--input-path", "in.jsonl", "--output-path", "out.jsonl").code == 0
-    assert len(passes) == 2
+    assert (
+        enrich("--input-path", "in.jsonl", "--output-path", "out.jsonl", "--link-threshold", 0).code
+        == 0
+    )
+    assert len(passes) == 2 + 1  # and the reference text
     storage, model = pts.EventStorage("out.jsonl"), toys.random_model("llama")
     for token in storage.by_granularity("token"):
         ids = model.tokenizer(token.context, return_tensors="pt")["input_ids"]
         states = model.module(ids, output_hidden_states=True).hidden_states[3][0]
         probs = model.module.lm_head(model.module.model.norm(states)).softmax(-1)
         latents = [storage.get(event_id) for event_id in token.follows_event_ids]
-        assert {e.position for e in latents} == set(range(-min(8, len(states)), 0))
+        assert {e.position for e in latents} == set(range(-min(8, len(states) - 2), 0))
         for latent in latents:
             assert latent.score == pytest.approx(
                 probs[latent.position, latent.token_id].item(), abs=1e-4
@@ -125,6 +128,8 @@ def test_an_interrupted_enrichment_equals_a_whole_one(enrich, sql, monkeypatch):
 
 def test_run_all_gives_whole_chains_and_enrich_reads_the_same(cli, sql, markov_flags):
     flags = [*markov_flags, "--max-examples", 1, "--max-generations", 4]
+    every = ["--keep", "strongest", "--link-threshold", 0]
+    flags += every
     assert "token_expands_into_sentence" in cli("run", *flags, "--granularity", "all").out
     chains = sql("from chains where token_label in (' carry', ' drop') and lead = 2")
     assert {(c["latent_label"], c["token_label"], c["sentence_label"].strip()) for c in chains} == {
@@ -136,7 +141,7 @@ def test_run_all_gives_whole_chains_and_enrich_reads_the_same(cli, sql, markov_f
     for anchor in storage.by_granularity("sentence"):
         token = storage.get(anchor.parent_event_id)
         assert token.trace_id == anchor.trace_id and token.precedes_event_ids == [anchor.event_id]
-    assert cli("enrich").code == 0
+    assert cli("enrich", *every).code == 0
     own, again = sql(
         """select list((source_event_id, position, label, context) order by source_event_id,
         position, label) from latent_metatokens where position < 0 group by run_id"""
@@ -154,14 +159,15 @@ def test_controls_are_other_tokens_of_the_category_counted_once(cli, sql):
     toys.save(toys.markov_model(chain | {w: {toys.EOS: 1.0} for w in ("8", "7", toys.EOS)}), "m")
     write_jsonl("q.jsonl", [{"question": "Go?", "answer": 8}])
     flags = ["--model", "m", "--dataset", "q.jsonl", *toys.UNTRUNCATED, "--window-before", 4]
+    flags += ["--keep", "strongest"]
     result = cli("run", *flags, "--granularity", "all", "--shuffle-control")
     assert "The controls are other tokens" in result.out
     # The lens reads each next word, so a window holds the three words before its token.
     query = "select position, event_id is not null, latents, matches from stored.windows order by 1"
     windows = [tuple(row.values()) for row in sql(query)]
-    assert windows == [(2, False, 1, 0), (5, False, 3, 1), (9, True, 3, 0)]
+    assert windows == [(2, False, 0, 0), (5, False, 3, 1), (9, True, 3, 0)]
     (test,) = sql("from link_tests")
-    assert (test["design"], test["pivots"], test["windows"]) == ("matched_controls", 1, 3)
+    assert (test["design"], test["pivots"], test["windows"]) == ("matched_controls", 1, 2)
     cli("link", "--link-threshold", 0.9)
     assert [t["design"] for t in sql("from link_tests")] == ["matched_controls"] * 2
 

@@ -15,7 +15,7 @@ from pts.store.warehouse import Warehouse
 from tests import toys
 from tests.samples import store, write_jsonl
 
-EVERY_TOKEN = ["--min-readout-score", 0, "--keep-per-position", 20]
+EVERY_TOKEN = ["--min-readout-score", 0, "--keep-per-position", 20, "--keep", "strongest"]
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pts
+from pts.runners.links import pairs
 from pts.runners.links.permutation import Readings, matched_controls, permutation_test
 from pts.schema.records import Window
 
@@ -131,11 +132,52 @@ def test_the_command_links_a_file_and_finds_planted_structure(cli, sql):
     assert edges == [link.to_dict() for link in pts.link_events(storage)]
     assert [e.to_dict() for e in pts.EventStorage("out.jsonl")] == [e.to_dict() for e in storage]
     assert storage[-1].parent_event_id == storage[-2].event_id
-    assert len(sql("from chains")) == len(edges) == 145
+    assert len(sql("from chains")) == len(edges) == 42
     assert "nothing to add" in cli("link", *flags).err
     assert cli("link", *flags, "--link-threshold", 1, "--edges-output-path", "e.parquet").code == 0
     assert pts.EventStorage("out.jsonl").summary()["num_links"] == 0
     assert len({row["p_value"] for row in sql("from link_tests")}) == 1  # whatever the threshold
+
+
+def test_a_link_needs_evidence_and_a_finding_has_at_most_five():
+    pivot = token()
+
+    def read(n, **fields):
+        event = latent(f" w{n}", -2, source=pivot)
+        return event.model_copy(update=fields)
+
+    assert pts.link_events([pivot, read(0), read(1, readout_surprise=3.0)]) == []
+    assert pts.link_events([pivot, read(0, readout_surprise=9.0, is_shared=True)]) == []
+    latents = [read(n, readout_surprise=5.0 + n) for n in range(9)]
+    links = pts.link_events([pivot, *latents, sentence("Wait, I should verify.")])
+    assert [k.source_event_id for k in links] == [e.event_id for e in (*latents[5:], pivot)]
+
+
+def test_what_a_finding_is_linked_from_survives_an_export_and_an_import(cli, sql, markov_flags):
+    flags = ["--granularity", "all", "--skip-embeddings", "--max-examples", 1]
+    flags += ["--max-generations", 1]
+    cli("run", *markov_flags, *flags)
+    cli("export", "--format", "causal_events", "--output-path", "e.jsonl")
+    cli("import", "e.jsonl", "--warehouse", "other")
+    query = (
+        "select latent_event_id, lead, token_event_id, sentence_event_id from chains order by all"
+    )
+    assert sql(query) == sql(query, "--warehouse", "other")
+    shown = [cli("show", "--top", 20, *own).out for own in ([], ["--warehouse", "other"])]
+    here, there = ({line for line in out.splitlines() if "linked from" in line} for out in shown)
+    assert here and here == there
+    prompts = {row["trace_id"]: row["token_offsets"][0] for row in sql("from traces")}
+    assert all(r["context_end"] > prompts[r["trace_id"]] for r in sql("from latent_metatokens"))
+
+
+def test_without_traces_a_token_is_compared_with_few_sentences(monkeypatch):
+    compared, is_within = [], pairs._is_within
+    monkeypatch.setattr(pairs, "_is_within", lambda *two: compared.append(1) or is_within(*two))
+    contexts = [f"{CONTEXT} Try number {n} of many." for n in range(300)]
+    events = [
+        event for text in contexts for event in (token(context=text), sentence("Wait.", text))
+    ]
+    assert len(pts.EventLinker(threshold=0).link(events)) == 300 and len(compared) < 600
 
 
 def test_the_next_token_alone_is_no_structure():

@@ -26,6 +26,9 @@ RUNS = (
     "sample",
     "pairs",
     "remeasure",
+    "probe",
+    "attention",
+    "discover",
     "intervene",
     "regrade",
     "enrich",
@@ -59,6 +62,10 @@ CHANGES = {
     "batch_size": 5,
     "prompt_template": "Say {question}",
     "oracle": "math",
+    "track": ["We"],
+    "fractions": [0.3],
+    "prompt_increase": "More.",
+    "prompt_decrease": "Less.",
 }
 # Each names something, whose content is in the id.
 CONTENTS = {
@@ -95,6 +102,7 @@ CONTENTS = {
         "by": [],
         "rows_per_condition": ({"grid": "stratified"}, 1),
     },
+    "attention": {"max_traces": 1},
     "looped": {"loop_layers": (0, 2), "mode": "fixed_prompt"},
 }
 OF_A_SERVER = {
@@ -107,8 +115,8 @@ OF_A_SERVER = {
     "truncation_order",
 }
 """The tests of servers change these."""
-NOT_AT_HAND = {"device", "revision", "config", "base_model"}
-"""They take a GPU, a hub or a weights file. The id has the device, weights and rows themselves."""
+NOT_AT_HAND = {"device", "revision", "config", "base_model", "trace"}
+"""They take a GPU, a hub, a weights file or an id. The run's id has what they name."""
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +190,7 @@ def test_a_setting_changes_the_id_unless_it_is_marked(stored, run):
     base, changed, expected = id_with({}), set(), set()
     for name, field in settings.model_fields.items():
         mark = declaration_of(field).in_id
-        if mark == "content" or name in OF_A_SERVER:
+        if mark == "content" or name in (*OF_A_SERVER, "run"):
             continue
         change = CHANGES.get(name) or (
             "./markov" if name == "model" else another(field, values[name])

@@ -5,6 +5,7 @@ The model and its draft are both SmolLM2, written to GGUF in float32.
 """
 
 import json
+import math
 import socket
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from pts.runners.backends.openai import OpenAi
 from pts.runners.models.loading import load_model
 from pts.runners.observer import Observer
 from pts.runners.settings import DEFAULT_MODEL, BackendSettings, SamplingSettings
+from tests.every_kind import command
 from tests.samples import write_jsonl
 
 
@@ -117,11 +119,46 @@ def check_a_prefix_inside_a_character(model, url):
     assert mark[1:] and tuple(completion.token_ids[: len(mark) - 1]) == mark[1:]
 
 
+def check_a_control_vector(model, program, file, folder):
+    """The server's next-token probabilities are those that `pts steer` prints."""
+    sides = {"positive": "I am so sorry.\nMy apologies", "negative": "That is fine.\nWell done"}
+    flags = ["--model", DEFAULT_MODEL, "--layers", 10, 20, "--output", folder / "v"]
+    for name, lines in sides.items():
+        (folder / name).write_text(lines)
+        flags += [f"--{name}", folder / name]
+    command("build-vector", *flags)
+    prompt = "The parcel never came, and"
+    flags = ["--vector", f"{folder}/v:0.5", "--gguf", folder / "v.gguf", "--prompt", prompt]
+    printed = command("steer", *flags, "--next-tokens", 10, "--compare").split("--- ")[1:]
+    plain, steered = (
+        {
+            int(line.split()[0]): float(line.split()[-1])
+            for line in side.splitlines()
+            if line[:8].strip().isdigit()
+        }
+        for side in printed
+    )
+    body = {"prompt": model.tokenizer(prompt)["input_ids"], "n_predict": 1, "n_probs": 200}
+    with serving(program, file, "--control-vector", folder / "v.gguf") as url:
+        request = urllib.request.Request(
+            url.replace("/v1", "/completion"), json.dumps(body).encode()
+        )
+        with urllib.request.urlopen(request) as reply:
+            listed = json.load(reply)["completion_probabilities"][0]["top_logprobs"]
+    served = {row["id"]: math.exp(row["logprob"]) for row in listed}
+    gap, moved = (
+        max(abs(p - served.get(n, 0)) for n, p in own.items()) for own in (steered, plain)
+    )
+    print(f"A control vector: within {gap:.4f} of `pts steer`, and {moved:.4f} from no steering")
+    assert len(steered) == 10 and gap < 0.002 < 0.02 < moved
+
+
 if __name__ == "__main__":
     smollm = load_model(DEFAULT_MODEL, device="cpu")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "SmolLM2-135M-Instruct.gguf"
         write_gguf(smollm, file)
+        check_a_control_vector(smollm, sys.argv[1], file, Path(folder))
         drafting = ["--model-draft", file, "--spec-type", "draft-simple"]
         for name, flags in (("default", []), ("draft", drafting)):
             with serving(sys.argv[1], file, *flags) as url:
