@@ -37,6 +37,7 @@ def print_probe(warehouse: Warehouse, run_id: str) -> None:
     tests = _rows(
         warehouse, "from lens_tests where run_id = ? order by p_value, -abs(effect), layer", run_id
     )
+    outcome = find_run(warehouse, run_id)["outcome"] or "a right answer"
     for test, (question, needs) in _TESTS.items():
         own = [row for row in tests if row["test"] == test]
         layers = ", ".join(map(str, sorted({row["layer"] for row in own if row["is_shown"]})))
@@ -50,8 +51,8 @@ def print_probe(warehouse: Warehouse, run_id: str) -> None:
         )
         print(f"{question}\n  {answer} (least p = {own[0]['p_value']:.4f}, on {counts}).")
         for row in [row for row in shown if row["label"]][:5]:
-            side = "right" if row["effect"] > 0 else "wrong"
-            print(printable(f"  «{row['label']}» at layer {row['layer']}: more in {side} ones"))
+            side = f"{'more' if row['effect'] > 0 else 'less'} in traces with {outcome}"
+            print(printable(f"  «{row['label']}» at layer {row['layer']}: {side}"))
         print()
     query = """
         select layer, r2_position, r2_baseline, r2_control, r2_states, r2_probe, p_value

@@ -132,13 +132,12 @@ class Discover(QuestionJob[DiscoverSettings]):
         if not (usable := self._best("found", by="layer")):
             self.observer.warn("No strength keeps the model fluent; try smaller --fractions.")
             return
-        rivals = [one._replace(kind="random", direction=n) for one in usable for n in randoms]
+        best = usable[0]
+        rivals = [Setting("random", n, one.layer, best.strength) for one in usable for n in randoms]
         if usable[1:]:
             yield units("selection", rivals, with_plain=False)
             rivals = self._best("random", by="direction")
-        doses = [
-            usable[0]._replace(strength=f, is_chosen=f == usable[0].strength) for f in fractions
-        ]
+        doses = [best._replace(strength=f, is_chosen=f == best.strength) for f in fractions]
         yield units("test", [*doses, Setting("prompt", strength=1.0), *rivals])
 
     def steps(self, task: Task[Asked]) -> Steps[Records]:

@@ -43,7 +43,9 @@ class ProbeTraces(TraceJob[ProbeSettings, QuestionRecord | None]):
             self.observer.warn(lens.caveat)
         curves = len(run_rows(self.warehouse, self.source["run_id"], "curves", "trace_id"))
         rows = min(MOST_POSITIONS, max(2, _STATES_HELD // max(1, curves)))
-        self._tracker = Tracker(self.model, lens, self.settings.track, rows)
+        self._tracker = Tracker(
+            self.model, lens, self.settings.track, rows, self.source["settings"].get("pattern")
+        )
 
     def describe(self, runs: Sequence[Run]) -> Description:
         lens = self._tracker.lens

@@ -1,7 +1,7 @@
 """A linear probe from a layer's states to the measured chance of success, on held-out questions.
 
-The control knows how far into its trace a state is, and the question's baseline. The probe is a
-ridge regression on what the control leaves. Its test flips the sign of each question's gain.
+The control knows how far into its trace a state is, and the question's baseline. The probe adds the
+state, under a ridge penalty that spares the control. The test flips each question's gain.
 """
 
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ def held_out_errors(questions: Questions, rng: np.random.Generator) -> list[Erro
         train, test = folds != fold, folds == fold
         plain[0, test], plain[2, test] = values[train].mean(), points[test, 1]
         plain[1, test] = _smooth(points[train, :1], values[train]).predict(points[test, :1])
-        plain[3, test] = _control(points, train)[test]
+        plain[3, test] = _control(points, values, train)[test]
     for layer in range(len(readings[0][1].states)):
         states, probed = (
             np.concatenate([r.states[layer] for _, r in readings]),
@@ -55,10 +55,12 @@ def held_out_errors(questions: Questions, rng: np.random.Generator) -> list[Erro
         )
         for fold in range(_FOLDS):
             train, check = folds != fold, folds == (fold + 1) % _FOLDS
-            control = _control(points, train)
-            targets = np.stack([values, values - control], axis=1)
-            alone, rest = _ridge(states, targets, train, check)[~train].T
-            probed[:, ~train] = alone, control[~train] + rest
+            control, rest = (
+                _control(points, values, train),
+                states - _control(points, states, train),
+            )
+            probed[0, ~train] = _ridge(states, values, train, check)[~train]
+            probed[1, ~train] = (control + _ridge(rest, values - control, train, check))[~train]
         errors = (np.vstack([plain, probed]).clip(0, 1) - values) ** 2
         found += [
             Errors(int(n), layer, *errors[:, owners == n].mean(axis=1).tolist()) for n in numbers
@@ -85,26 +87,19 @@ def _smooth(inputs: Any, values: Any) -> Any:
     return make_pipeline(PolynomialFeatures(2), LinearRegression()).fit(inputs, values)
 
 
-def _control(points: Any, train: Any) -> Any:
-    """Predict the move from the baseline, so that few questions cannot make it worse than that."""
-    share, baseline, values = points.T
-    inputs = np.stack([share, share**2, share * baseline, share**2 * baseline], axis=1)
-    return baseline + Ridge(1.0).fit(inputs[train], (values - baseline)[train]).predict(inputs)
+def _control(points: Any, targets: Any, train: Any) -> Any:
+    share, baseline, _ = points.T
+    inputs = np.stack([baseline, share, share**2, share * baseline, share**2 * baseline], axis=1)
+    return Ridge(0.1).fit(inputs[train], targets[train]).predict(inputs)
 
 
 def _ridge(states: Any, targets: Any, train: Any, check: Any) -> Any:
-    """Predict every row. Each target's penalty is that which does best on the `check` questions."""
-    scaled = (states - states[train].mean(axis=0)) / (
-        states[train].std(axis=0) + 1e-3 * states.std()
-    )
+    """Predict every row, with the penalty that does best on the `check` questions."""
+    spread = states[train].std(axis=0)
+    scaled = (states - states[train].mean(axis=0)) / (spread + 1e-3 * spread.mean() + 1e-9)
 
-    def predicted(rows: Any, penalties: Any) -> Any:
-        return (
-            Ridge(np.asarray(penalties) * rows.sum())
-            .fit(scaled[rows], targets[rows])
-            .predict(scaled)
-        )
+    def predicted(rows: Any, penalty: float) -> Any:
+        return Ridge(penalty * rows.sum()).fit(scaled[rows], targets[rows]).predict(scaled)
 
-    tries = [predicted(train & ~check, [penalty] * 2) for penalty in _PENALTIES]
-    errors = [((own - targets)[check] ** 2).mean(axis=0) for own in tries]
-    return predicted(train, np.take(_PENALTIES, np.argmin(errors, axis=0)))
+    errors = [((predicted(train & ~check, p) - targets)[check] ** 2).mean() for p in _PENALTIES]
+    return predicted(train, _PENALTIES[int(np.argmin(errors))])

@@ -117,7 +117,7 @@ class Probe:
     @cached_property
     def _reference(self) -> Usual:
         ids = reference_ids(self.model)
-        return self._scan(ids, range(1, len(ids)), 0, is_summed=True)[1]
+        return self._scan(ids, range(1, len(ids), 3), 0, is_summed=True)[1]
 
     def _scan(
         self, ids: TokenIds, positions: Sequence[int], known: int, *, is_summed: bool

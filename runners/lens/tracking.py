@@ -1,7 +1,8 @@
 """One pass over each trace of a question, for `pts probe`: its answers' tokens, and what it held.
 
 A lens reads an answer wherever that is being written, which shows nothing. So the tests see only
-the positions before a trace first writes its own.
+the positions before a trace first writes its own. Those that compare traces read each as far as
+the others, since a longer one would differ for that alone.
 """
 
 import re
@@ -51,6 +52,8 @@ class Tracker:
     chosen: Sequence[str]
     rows_kept: int
     """Of each trace's states."""
+    pattern: str | None = None
+    """A run's outcome, which is written as an answer is."""
 
     def read(
         self, searched: Sequence[Searched], gold: str | None, **key: Any
@@ -61,6 +64,7 @@ class Tracker:
             spellings.setdefault(canonical_answer(own.trace.answer), own.trace.answer)
         names = [name for number, name in enumerate(spellings) if name or not number]
         tokens = _telling_tokens([self._tokens(spellings[name] or "") for name in names])
+        ends = sorted(_written_at(own.trace, self.pattern) for own in searched)
         for trace, curve in searched:
             name = canonical_answer(trace.answer)
             answer = names.index(name) if name and tokens[names.index(name)] is not None else None
@@ -74,7 +78,7 @@ class Tracker:
             tracked = [
                 (role, text or "", token) for role, text, token in roles if token is not None
             ]
-            yield self._read(trace, curve, tokens, answer, tracked, key)
+            yield self._read(trace, curve, tokens, answer, tracked, ends[len(ends) // 4], key)
 
     def _tokens(self, text: str) -> TokenIds:
         """Return those of a text after a space, less any that is only that space."""
@@ -90,9 +94,15 @@ class Tracker:
         answers: Sequence[int | None],
         answer: int | None,
         tracked: Sequence[tuple[str, str, int]],
+        horizon: int,
         key: dict[str, Any],
     ) -> tuple[Reading, list[Track]]:
-        start, length, written_at = trace.prompt_length, trace.response_length, _written_at(trace)
+        """A trace that writes its answer before the question's `horizon` is compared with none."""
+        start, length, written_at = (
+            trace.prompt_length,
+            trace.response_length,
+            _written_at(trace, self.pattern),
+        )
         positions = range(start - 1, start + length, 1 + length // MOST_POSITIONS)
         ids = torch.zeros(0, dtype=torch.long, device=self.model.device)
         own, rivals = (
@@ -110,7 +120,7 @@ class Tracker:
                 parts.append(
                     (states.float(), probs, torch.stack(ranks, -1) if ranks else probs, best)
                 )
-                is_early = (at >= start) & (at + 1 < written_at)
+                is_early = (at >= start) & (at + 1 < horizon) & (written_at >= horizon)
                 sums, count = (
                     sums + scores[:, is_early].sqrt().sum(dim=1),
                     count + int(is_early.sum()),
@@ -118,7 +128,9 @@ class Tracker:
         states, *lines = (torch.cat(side, dim=1).cpu() for side in zip(*parts, strict=True))
         levels = sums / max(1, count)
         top = levels.topk(min(_TOKENS_KEPT, levels.shape[-1]))
-        rows, points = _points(positions[: 1 + count], trace, curve, self.rows_kept)
+        rows, points = _points(
+            range(start - 1, written_at - 1, positions.step), trace, curve, self.rows_kept
+        )
         reading = Reading(
             success=trace.success if count else None,
             token_ids=top.indices.cpu().numpy(),
@@ -171,11 +183,16 @@ def _telling_tokens(answers: Sequence[TokenIds]) -> list[int | None]:
     return list(map(telling, answers))
 
 
-def _written_at(trace: Trace) -> int:
+def _written_at(trace: Trace, pattern: str | None) -> int:
     """Return the index of the token at which a trace first writes its answer, or else its end."""
     said = re.compile(rf"(?i)(?<!\w){re.escape(trace.answer or '')}(?!\w)")
-    found = trace.answer and said.search(trace.text, trace.token_offsets[0])
-    at = bisect_right(trace.token_offsets, found.start()) - 1 if found else trace.response_length
+    first, response = trace.token_offsets[0], trace.text_between(0, trace.response_length)
+    found = re.search(pattern, response) if pattern else trace.answer and said.search(response)
+    at = (
+        bisect_right(trace.token_offsets, first + found.start()) - 1
+        if found
+        else trace.response_length
+    )
     return trace.prompt_length + at
 
 

@@ -21,8 +21,8 @@ class Usual:
     @classmethod
     def of(cls, scores: Tensor) -> Self:
         """`scores` are [layers, states, vocabulary]."""
-        squares = torch.linalg.vector_norm(scores, dim=1).double() ** 2
-        return cls(scores.shape[1], scores.sum(dim=1).double(), squares)
+        own = torch.nn.functional.hardshrink(scores, 1e-9)  # subnormal squares are slow
+        return cls(scores.shape[1], own.sum(dim=1).double(), own.square_().sum(dim=1).double())
 
     def __add__(self, other: "Usual") -> "Usual":
         return Usual(self.count + other.count, self.sums + other.sums, self.squares + other.squares)

@@ -7,6 +7,8 @@ names as (
         trim(label) = trim(text), '', ' of ' || text
     ) as name, text
     from own
+    -- A right trace's own answer is the gold one again.
+    qualify role <> 'own' or not bool_or(role = 'gold') over (partition by run_id, trace_id, token_id)
 ),
 cells as (
     select

@@ -57,8 +57,8 @@ def discovery(seed, is_planted):
             "--layers",
             *layers,
             "--fractions",
-            0.2,
-            0.4,
+            0.5,
+            1,
             "--output-dir",
             "d",
         )

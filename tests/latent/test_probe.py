@@ -106,7 +106,7 @@ def test_a_surprise_is_the_lesser_against_the_reference_and_the_other_traces():
     def probs(ids):
         return model.module(torch.tensor([ids])).logits[0].softmax(dim=-1).detach()
 
-    baselines = probs(reference_ids(model))[1:], torch.cat([probs(ids)[3:] for ids in traces[1:]])
+    baselines = probs(reference_ids(model))[1::3], torch.cat([probs(ids)[3:] for ids in traces[1:]])
     assert len(found) > 10 and {m.is_shared for m in found if m.position == 2} <= {True}
     for m in found:
         usual = [own[:, m.token_id] for own in baselines]
