@@ -135,8 +135,9 @@ class Probe:
                     (layers, at[rows], ranks + 1, top.indices[is_strong], top.values[is_strong])
                 )
                 if is_summed:
-                    whole, old = Usual.of(scores), int((at < known).sum())
-                    own, new = own + whole, new + (Usual.of(scores[:, old:]) if old else whole)
+                    old = int((at < known).sum())
+                    later = Usual.of(scores[:, old:])
+                    own, new = own + Usual.of(scores[:, :old]) + later, new + later
         return _Candidates(*map(torch.cat, zip(*parts, strict=True))), own, new
 
     def _kept(

@@ -20,9 +20,10 @@ class Usual:
 
     @classmethod
     def of(cls, scores: Tensor) -> Self:
-        """`scores` are [layers, states, vocabulary]."""
-        own = torch.nn.functional.hardshrink(scores, 1e-9)  # subnormal squares are slow
-        return cls(scores.shape[1], own.sum(dim=1).double(), own.square_().sum(dim=1).double())
+        """`scores` are [layers, states, vocabulary]. They are overwritten, which saves a copy."""
+        sums = scores.sum(dim=1).double()
+        # The least probabilities would have subnormal squares, which are slow.
+        return cls(scores.shape[1], sums, scores.add_(1e-9).square_().sum(dim=1).double())
 
     def __add__(self, other: "Usual") -> "Usual":
         return Usual(self.count + other.count, self.sums + other.sums, self.squares + other.squares)

@@ -11,7 +11,7 @@ from pts.runners.lens.probe import Passage, Probe
 from pts.runners.models.loading import load_model, using_threads
 from pts.runners.settings import DEFAULT_MODEL, LensSettings
 
-TRACES, TOKENS, PROMPT, REPEATS = 4, 400, 50, 3
+TRACES, TOKENS, PROMPT, REPEATS = 4, 400, 50, 2
 
 
 @torch.inference_mode()
