@@ -90,7 +90,9 @@ class Lens:
             sizes = states.float().norm(dim=-1, keepdim=True)
             norms = torch.stack([self._row_norms(layer) for layer in layers])[:, None]
             dots = torch.cat([carried @ w.T for w in self._unembedding_chunks()], dim=-1)
-            scores: Tensor = (dots / (sizes * norms).clamp_min(1e-30)).clamp(-1, 1)
+            scores: Tensor = (
+                dots.div_(sizes.clamp_min(1e-15)).div_(norms.clamp_min(1e-15)).clamp_(-1, 1)
+            )
         else:
             logits = self.anatomy.unembed(carried.flatten(0, 1).to(states.dtype))
             scores = logits.softmax(dim=-1).unflatten(0, states.shape[:2])
