@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from pts.errors import PtsError
 from pts.runners.backend import Run
+from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.job import Description, Job, U
 from pts.runners.observer import Observer
 from pts.runners.places import Places
@@ -30,12 +31,16 @@ def traces_of(warehouse: Warehouse, run: Run, question: QuestionRecord) -> list[
     if is_regrade:
         ends = {end.trace_id: end for end in run_records(warehouse, run_id, Search, index)}
         traces = [
-            replace(trace, success=end.success, answer=end.canonical_answer or trace.answer)
+            replace(trace, success=end.success, answer=_spelt(end.canonical_answer, trace.answer))
             for trace in traces
             if (end := ends.get(trace.trace_id))
         ]
     curves = {c.trace_id: c for c in run_records(warehouse, run_id, SuccessCurve, index)}
     return [Searched(trace, curves.get(trace.trace_id)) for trace in traces]
+
+
+def _spelt(canonical: str | None, earlier: str | None) -> str | None:
+    return earlier if canonical in (None, canonical_answer(earlier)) else canonical
 
 
 def distinct(searched: Iterable[Searched]) -> list[Searched]:

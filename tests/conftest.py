@@ -26,7 +26,7 @@ OUTSIDE_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 def pytest_configure(config):
     """Expected values are those of float32 on a CPU, so only the CUDA tests see a GPU."""
-    if config.getoption("markexpr") != "cuda" and not os.environ.get("ALLGPU"):
+    if config.getoption("markexpr") != "cuda":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 

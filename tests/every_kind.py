@@ -42,11 +42,12 @@ COMMANDS = {
     "enrich": ["enrich", "--input-path", "legacy.jsonl", "--model", "markov"],
     "spans": DRIFTED,
     "forks": [*DRIFTED, "--outcome", "answer"],
-    "link": ["link", "--link-threshold", 0.3],
     "intervene": [
         *("intervene", "--max-events", 1, "--num-samples", 5, "--random-directions", 1),
         *MARKOV,
     ],
+    "long": ["run", "--traces", "long.jsonl", *MARKOV[:2], "--granularity", "latent"],
+    "heads": ["attention"],
     "planted": ["run", *PLANTED, "--max-examples", 5, "--max-generations", 3, "--min-prob", 0],
     "probe": ["probe", "--track", "Hence"],
     "attention": ["attention", "--max-traces", 2],
@@ -54,6 +55,7 @@ COMMANDS = {
         *("discover", *PLANTED, "--run", "latest", "--layers", 1, 2, "--fractions", 0.4),
         *("--random-null", 1, "--eval-samples", 4, "--output-dir", "discovered"),
     ],
+    "link": ["link", "--link-threshold", 0.3],
     "sample": ["sample", *MARKOV, "--gate", "checks.py:is_short", "--by", "topic"],
     "benchmark": ["benchmark", *MARKOV, "--diagnostic", "checks.py:words"],
     "sweep": ["loop", "sweep", "--model", "tiny", "--tasks", "test.jsonl", "--terminal"],
@@ -94,6 +96,7 @@ def write_inputs():
     write_jsonl("questions.jsonl", [*questions, {"question": "<unk>", "answer": 8, "topic": 1}])
     lost = {"question": "Go?", "answer": 8, "response": "We think first. Then drop badly. Thus 7"}
     write_jsonl("lost.jsonl", [lost])
+    write_jsonl("long.jsonl", [lost | {"response": "We think first. " * 9 + "Thus 7"}])
     write_jsonl("drifted.jsonl", [lost | {"response": toys.DRIFTED}])
     toys.save(toys.markov_model(toys.drifting_chain()), "drifting")
     toys.save(toys.planted_model(), "planted")

@@ -57,7 +57,7 @@ def test_the_readmes_commands_and_the_demos_run(cli, markov_flags, markov_folder
 
 def test_the_queries_and_programs_run(cli, markov_flags):
     cli("sample", *markov_flags)
-    cli("run", *markov_flags, "--granularity", "all")
+    cli("run", *markov_flags, "--granularity", "all", "--link-threshold", 0)
     cli("loop", "train", "--output", "tiny", "--steps", 1)
     cli("tasks", "pointer", "--seed", 1, "--output", ".", "--train-rows", 1, "--test-rows", 8)
     cli("loop", "sweep", "--model", "tiny", "--tasks", "test.jsonl", "--terminal")

@@ -12,7 +12,9 @@ from pts.runners.job_settings import AttentionSettings, ProbeSettings
 from pts.store.runs import last_run_with
 from pts.store.warehouse import Warehouse
 
-SearchArgument = Annotated[Text, typer.Argument(help="A search. [default: the last with traces]")]
+SearchArgument = Annotated[
+    Text, typer.Argument(help="A search. [default: the last, or its regrade]")
+]
 
 
 @with_flags(ProbeSettings)
@@ -27,7 +29,7 @@ def probe(run: SearchArgument = None, warehouse_path: WarehouseOption = None, **
       pts probe 3f2a --track wait --workspace-layers 8 16 24
     """
     settings, warehouse = ProbeSettings.checked(**given), Warehouse.open(warehouse_path)
-    name = run or last_run_with(warehouse, ["traces"], "traces")
+    name = run or last_run_with(warehouse, ["traces", "searches"], "traces")
 
     from pts.runners.jobs.probe import ProbeTraces
 
@@ -46,7 +48,7 @@ def attention(
       pts attention 3f2a --trace 9c41
     """
     settings, warehouse = AttentionSettings.checked(**given), Warehouse.open(warehouse_path)
-    name = run or last_run_with(warehouse, ["traces"], "traces")
+    name = run or last_run_with(warehouse, ["traces", "searches"], "traces")
 
     from pts.runners.jobs.attention import Attention
 

@@ -15,15 +15,15 @@ Row = Mapping[str, Any]
 _TESTS = {
     "own_answer": (
         "Does the lens favour a trace's own answer before that is written?",
-        "a question whose traces give different answers",
+        "a question whose traces give different answers, after some other tokens",
     ),
     "contrast": (
         "Does it read some token more in right traces than in wrong ones, or less?",
-        "a question with a right trace and a wrong one",
+        "a question with traces of both outcomes, among those that do not show theirs soonest",
     ),
     "curve_probe": (
         "Do states predict the curve, beyond position and the question's baseline?",
-        "five questions with success curves",
+        "five questions with success curves, and tokens before their answers",
     ),
 }
 _VERDICTS = {
@@ -37,7 +37,9 @@ def print_probe(warehouse: Warehouse, run_id: str) -> None:
     tests = _rows(
         warehouse, "from lens_tests where run_id = ? order by p_value, -abs(effect), layer", run_id
     )
-    outcome = find_run(warehouse, run_id)["outcome"] or "a right answer"
+    run = find_run(warehouse, run_id)
+    outcome = run["outcome"] or "a right answer"
+    print(f"The traces of run {run['source_run_id'][:12]}:\n")
     for test, (question, needs) in _TESTS.items():
         own = [row for row in tests if row["test"] == test]
         layers = ", ".join(map(str, sorted({row["layer"] for row in own if row["is_shown"]})))
@@ -83,6 +85,7 @@ def print_attention(warehouse: Warehouse, run_id: str) -> None:
             on (later.run_id, later.trace_id, later.sentence_index)
             = (cell.run_id, cell.trace_id, cell.later_index)
         where cell.run_id = ? and cell.later_index > cell.sentence_index + 1 and cell.excess > 0
+            and cell.log_kl > -14  -- which is above rounding
         order by cell.excess desc, trace, cell.sentence_index limit 5"""
     _table(
         "Where a sentence most depends on one that is not its neighbour",

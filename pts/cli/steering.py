@@ -113,7 +113,7 @@ def discover(
 
     if settings.run:
         search = run_with_effects(Warehouse.open(warehouse_path), settings.run)
-        run_id, given = search["run_id"], {"model": search["model_id"]} | given
+        run_id, given = search["run_id"], settings.taken_over(search) | given
     else:
         count = min(settings.max_examples, len(read_dataset(settings, whole=True).questions))
         refuse_too_few(count - count // 2)

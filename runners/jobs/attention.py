@@ -1,6 +1,7 @@
 """`pts attention`: the suppression matrix and each head's vertical scores, for a run's traces."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from pts.errors import PtsError, brief
 from pts.runners.attention.measures import AttentionReader
@@ -27,7 +28,8 @@ class Attention(TraceJob[AttentionSettings, Trace]):
     ) -> None:
         super().__init__(settings, warehouse, observer, name)
         searched = (self.traces(question) for question in self.questions)
-        traces = [s.trace for own in searched for s in (own if settings.trace else distinct(own))]
+        in_turn = zip_longest(*(own if settings.trace else distinct(own) for own in searched))
+        traces = [own.trace for row in in_turn for own in row if own]
         named = {name: _named(traces, name) for name in settings.trace}
         usable = [
             t

@@ -41,6 +41,7 @@ from pts.store.runs import find_run, run_rows
 from pts.store.warehouse import Warehouse
 
 _FLUENCY_TOKENS = 96
+_FEWEST_FOR_SPECIFIC = 19
 
 
 class Setting(NamedTuple):
@@ -69,6 +70,10 @@ class Discover(QuestionJob[DiscoverSettings]):
     ) -> None:
         super().__init__(settings, warehouse, observer)
         self._search = find_run(warehouse, str(settings.run))
+        if settings.random_null < _FEWEST_FOR_SPECIFIC:
+            observer.warn(
+                f"With a --random-null under {_FEWEST_FOR_SPECIFIC}, nothing is called specific."
+            )
         self._pivots, self._stating = pivots_of(warehouse, self._search["run_id"])
         searched = [
             row["query"]
@@ -137,6 +142,8 @@ class Discover(QuestionJob[DiscoverSettings]):
         if usable[1:]:
             yield units("selection", rivals, with_plain=False)
             rivals = self._best("random", by="direction")
+        else:  # they have nothing to choose, and these units are only counted
+            yield units("selection", (), with_plain=False)
         doses = [best._replace(strength=f, is_chosen=f == best.strength) for f in fractions]
         yield units("test", [*doses, Setting("prompt", strength=1.0), *rivals])
 

@@ -1,6 +1,7 @@
 """`pts probe`: what a run's traces held inside, set against their outcomes and curves."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,11 @@ class ProbeTraces(TraceJob[ProbeSettings, QuestionRecord | None]):
     def _read(self, question: QuestionRecord) -> list[Track]:
         index, gold = question.question_index, next(iter(question.answers), None)
         searched = distinct(self.traces(question))
+        if self.source["outcome"]:  # its curves are of a behaviour, and not of any answer
+            gold, searched = (
+                None,
+                [s._replace(trace=replace(s.trace, answer=None)) for s in searched],
+            )
         found = list(
             self._tracker.read(searched, gold, run_id=self.run.run_id, question_index=index)
         )

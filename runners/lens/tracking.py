@@ -20,12 +20,15 @@ from pts.runners.grading.canonical.answers import canonical_answer
 from pts.runners.lens.readout import Lens
 from pts.runners.models.loading import LanguageModel, explain_out_of_memory
 from pts.runners.models.text import decode
+from pts.runners.search.sentences import sentence_spans
 from pts.runners.searched import Searched
 from pts.schema.inside import Track
 from pts.schema.records import Trace
 
 MOST_POSITIONS = 128
 _TOKENS_KEPT = 256
+_AROUND = " ()$*\"'."
+_NUMBER = re.compile(r"(?<![\d.,])-?\d+(?:,\d{3})*(?:\.\d+)?")
 
 
 class Reading(NamedTuple):
@@ -59,14 +62,16 @@ class Tracker:
         self, searched: Sequence[Searched], gold: str | None, **key: Any
     ) -> Iterator[tuple[Reading, list[Track]]]:
         """`key` has the run and the question's index."""
-        spellings = {canonical_answer(gold): gold}
+        spellings = {_name_of(gold): gold}
         for own in searched:
-            spellings.setdefault(canonical_answer(own.trace.answer), own.trace.answer)
+            spellings.setdefault(_name_of(own.trace.answer), own.trace.answer)
         names = [name for number, name in enumerate(spellings) if name or not number]
-        tokens = _telling_tokens([self._tokens(spellings[name] or "") for name in names])
+        tokens = _telling_tokens(
+            [self._tokens((spellings[name] or "").strip(_AROUND)) for name in names]
+        )
         ends = sorted(_written_at(own.trace, self.pattern) for own in searched)
         for trace, curve in searched:
-            name = canonical_answer(trace.answer)
+            name = _name_of(trace.answer)
             answer = names.index(name) if name and tokens[names.index(name)] is not None else None
             roles = [
                 ("gold", gold, tokens[0]),
@@ -173,26 +178,47 @@ class Tracker:
 
 
 def _telling_tokens(answers: Sequence[TokenIds]) -> list[int | None]:
-    """Return the token at which each answer parts from all others: the 7 of 17, beside 18."""
+    """Return the token at which each answer parts from all others: the 7 of 17, beside 18.
+
+    Two that part at the same token cannot be told apart by it, and get none.
+    """
 
     def telling(ids: TokenIds) -> int | None:
         others = [other for other in answers if other != ids]
         parts = (n for n in range(len(ids)) if all(o[: n + 1] != ids[: n + 1] for o in others))
         return ids[next(parts, -1)] if ids else None
 
-    return list(map(telling, answers))
+    tokens = list(map(telling, answers))
+    return [token if tokens.count(token) == 1 else None for token in tokens]
+
+
+def _name_of(answer: str | None) -> str | None:
+    return canonical_answer(answer and answer.strip(_AROUND))
 
 
 def _written_at(trace: Trace, pattern: str | None) -> int:
-    """Return the index of the token at which a trace first writes its answer, or else its end."""
-    said = re.compile(rf"(?i)(?<!\w){re.escape(trace.answer or '')}(?!\w)")
-    first, response = trace.token_offsets[0], trace.text_between(0, trace.response_length)
-    found = re.search(pattern, response) if pattern else trace.answer and said.search(response)
-    at = (
-        bisect_right(trace.token_offsets, first + found.start()) - 1
-        if found
-        else trace.response_length
+    """Return the index of the token at which a trace first writes its answer, or else its end.
+
+    Too early only loses positions, so an answer that is not found is put in the last sentence.
+    """
+    response, answer = (
+        trace.text_between(0, trace.response_length),
+        (trace.answer or "").strip(_AROUND),
     )
+    first, text = trace.token_offsets[0] + len(response) - len(response.lstrip()), response.strip()
+    found = [*re.finditer(pattern, text)][:1] if pattern else []
+    if answer and not pattern:
+        found += [m for m in _NUMBER.finditer(text) if canonical_answer(m[0]) == _name_of(answer)][
+            :1
+        ]
+        flags = re.IGNORECASE if answer[1:] else re.NOFLAG  # the option A is not the article
+        found += [*re.finditer(rf"(?<![\w.]){re.escape(answer)}(?![\w]|[.,]\d)", text, flags)][:1]
+    if found:
+        at = bisect_right(trace.token_offsets, first + min(m.start() for m in found)) - 1
+    elif answer and text and not trace.is_forced:
+        at = sentence_spans(trace)[-1][0]
+    else:
+        at = trace.response_length
     return trace.prompt_length + at
 
 

@@ -30,18 +30,17 @@ def write_discovery(
     with replace_file(folder / "report.json") as file:
         file.write(f"{json_text(about | rows, indent=2)}\n".encode())
     yield folder / "report.json"
+    if not rows["steering_verdicts"] and any(folder.glob("pts_matched_pairs_*")):
+        warn(f"The vectors in {folder} are those of an earlier run, and not of this report.")
     directions = {own.layer: own for own in run_records(warehouse, run_id, Direction)}
     for verdict in rows["steering_verdicts"]:
         found = directions[verdict["layer"]]
         tensor = torch.tensor(found.vector)
         for name, sign in (("increase", 1), ("decrease", -1)):
             vector = Vector.adding(
-                {found.layer: (tensor, found.ref_norm)},
+                {found.layer: (sign * tensor, found.ref_norm)},
                 {"model_id": run["model_id"], "num_layers": run["settings"]["num_layers"]},
-                default_alpha=sign
-                * verdict["strength"]
-                * found.ref_norm
-                / (float(tensor.norm()) or 1),
+                default_alpha=verdict["strength"] * found.ref_norm / (float(tensor.norm()) or 1),
                 behavior=about["behavior"],
                 provenance={"method": "pts_matched_pairs", "run_id": run_id},
                 validation=verdict,

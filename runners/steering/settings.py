@@ -1,5 +1,6 @@
 """The settings of the steering commands, under codelion/pts's flags. Nothing here needs torch."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -13,6 +14,7 @@ from pts.runners.settings import (
     ModelChoice,
     ModelSource,
     Placement,
+    Prompting,
     QuestionSettings,
     Seeded,
     Threshold,
@@ -140,6 +142,16 @@ class DiscoverSettings(SteeredLayers, Threshold, Cutting, Behaviour, QuestionSet
         else:
             plain = ["Work carefully, and give the right answer.", "Give a wrong answer."]
         return {1: self.prompt_increase or plain[0], -1: self.prompt_decrease or plain[1]}
+
+    def taken_over(self, search: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a search's model, sampler and prompt, and its outcome unless one is named."""
+        names = {*Distribution.model_fields, *Prompting.model_fields, *Cutting.model_fields}
+        names |= {"max_new_tokens", "revision", "base_model", "prompt_template"}
+        if not (self.pattern or self.judge or self.oracle != "auto"):
+            names |= {*Behaviour.model_fields, "oracle"} - {"judge_base_url"}
+        own = {name: search["settings"].get(name) for name in names}
+        own |= {"model": search["model_id"], "dtype": search["dtype"]}
+        return {name: value for name, value in own.items() if value is not None}
 
     def of_its_search(self, questions: int) -> dict[str, Any]:
         """Return the flags of the `pts run` that finds its pivots, on half of so many questions."""

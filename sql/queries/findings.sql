@@ -27,7 +27,7 @@ with measured as (
 surfaced as (
     select distinct on (lower(trim(label))) event_id
     from stored.latent_metatoken
-    where run_id = $1 and _stands_out(readout_surprise)
+    where run_id = $1 and _stands_out(readout_surprise) and not is_shared
     order by lower(trim(label)), readout_surprise desc, event_id
 ),
 ranked as (

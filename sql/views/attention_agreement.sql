@@ -1,48 +1,67 @@
 -- One row per run of `pts attention`, measure of attention and measure of resampled importance: their
--- Spearman correlation within a trace of four or more such sentences, averaged within each question and
--- then over the questions, with a 95% interval. 'earliness' is the order of the sentences, as a control.
+-- rank correlation within a trace of six or more such sentences, averaged within each question and then
+-- over the questions. Long or early sentences score higher on both for that alone, so agreement holds
+-- a sentence's length and place fixed, and has a 95% interval. raw_spearman does not.
 create or replace view attention_agreement as
 with paired as (
     select
         sentences.run_id,
         sentences.run_status,
         sentences.trace_id,
+        sentences.tokens,
+        sentences.sentence_index,
         attention.name as attention,
         attention.size as x,
         importance.name as importance,
         importance.size as y
     from sentence_attention as sentences,
-        (values ('receiver_score', receiver_score), ('suppression', suppression), ('earliness', -sentence_index))
-            as attention (name, size),
+        (values ('receiver_score', receiver_score), ('suppression', suppression)) as attention (name, size),
         (values ('curve_move', curve_move), ('smoothed_resampling_kl', smoothed_resampling_kl))
             as importance (name, size)
     where x is not null and y is not null
 ),
 ranked as (
     select
-        * exclude (x, y),
-        rank() over (own order by x) - rank() over (own order by x desc) as x_rank,
-        rank() over (own order by y) - rank() over (own order by y desc) as y_rank
+        run_id,
+        run_status,
+        trace_id,
+        attention,
+        importance,
+        rank() over (own order by x) - rank() over (own order by x desc) as x,
+        rank() over (own order by y) - rank() over (own order by y desc) as y,
+        rank() over (own order by tokens) - rank() over (own order by tokens desc) as size,
+        rank() over (own order by sentence_index) as place
     from paired
     window own as (partition by run_id, trace_id, attention, importance)
 ),
-by_trace as (
-    select run_id, run_status, trace_id, attention, importance, corr(x_rank, y_rank) as spearman
+correlations as (
+    select
+        run_id,
+        run_status,
+        trace_id,
+        attention,
+        importance,
+        corr(x, y) as xy,
+        _partial(corr(x, y), corr(x, size), corr(y, size)) as xy_held,
+        _partial(corr(x, place), corr(x, size), corr(place, size)) as x_place,
+        _partial(corr(y, place), corr(y, size), corr(place, size)) as y_place
     from ranked
-    group by all
-    having count(*) >= 4 and isfinite(spearman)
+    group by run_id, run_status, trace_id, attention, importance
+    having count(*) >= 6
 ),
 by_question as (
     select
-        by_trace.run_id,
-        by_trace.run_status,
-        by_trace.attention,
-        by_trace.importance,
+        correlations.run_id,
+        correlations.run_status,
+        correlations.attention,
+        correlations.importance,
         traces.question_index,
         count(*) as traces,
-        favg(by_trace.spearman) as own
-    from by_trace
+        favg(xy) as raw,
+        favg(_partial(xy_held, x_place, y_place)) as own
+    from correlations
     inner join stored.traces as traces using (trace_id)
+    where isfinite(_partial(xy_held, x_place, y_place))
     group by all
 )
 select
@@ -52,8 +71,9 @@ select
     importance,
     count(*) as questions,
     sum(traces)::integer as traces,
-    favg(own) as spearman,
-    spearman - _half_width(stddev_samp(own), questions) as spearman_low,
-    spearman + _half_width(stddev_samp(own), questions) as spearman_high
+    favg(own) as agreement,
+    agreement - _half_width(stddev_samp(own), questions) as agreement_low,
+    agreement + _half_width(stddev_samp(own), questions) as agreement_high,
+    favg(raw) as raw_spearman
 from by_question
 group by run_id, run_status, attention, importance;

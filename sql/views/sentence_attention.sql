@@ -21,6 +21,7 @@ moves as (
         sentence.run_id,
         sentence.trace_id,
         sentence.sentence_index,
+        sentence.token_end - sentence.token_start as tokens,
         abs(
             curve.probs[sentence.token_end - traces.prompt_length + 1]
             - curve.probs[sentence.token_start - traces.prompt_length + 1]
@@ -39,6 +40,7 @@ select
     moves.trace_id,
     moves.sentence_index,
     moves.label,
+    moves.tokens,
     received.receiver_score,
     suppressed.suppression,
     moves.curve_move,

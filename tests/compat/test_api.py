@@ -157,10 +157,8 @@ def test_a_given_trace_is_searched_and_probed(options):
     assert (anchor.label, anchor.position) == (" Then drop badly.", 1)
     assert anchor.prob_delta == pytest.approx(-0.4, abs=0.1)
     latents = pts.LatentPTSSearcher(**options | {"oracle": None}).probe(QUERY, TRACE, stride=3)
-    assert {(e.position, e.label) for e in latents if e.context.endswith("Then")} == {
-        (4, "carry"),
-        (4, "drop"),
-    }
+    # "drop" is read there too, and is only the next token.
+    assert {(e.position, e.label) for e in latents if e.context.endswith("Then")} == {(4, "carry")}
 
 
 def test_no_oracle_is_ever_substituted(options):

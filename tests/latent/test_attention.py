@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from pts.errors import PtsError
 from pts.runners.attention.measures import AttentionReader
@@ -69,38 +70,33 @@ def test_the_answer_depends_on_the_sentence_that_it_is_copied_from(every_run, sq
     assert "suppression-" in cli("plot", run_id).out
 
 
-def test_receivers_and_agreement_are_as_worked_out_by_hand(sql):
-    peaked, flat = [1e-4, 9e-3, 1e-4, 2e-4, 3e-4], [0.1, 0.2, 0.3, 0.4, 0.5]
-    probs = np.cumsum([0, 0.02, 0.5, 0.01, 0.03, 0.04, 0, 0, 0, 0]).tolist()
+def test_receivers_and_agreement_are_as_worked_out_apart(sql):
+    rng, sizes = np.random.default_rng(0), [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    peaked, flat = (rng.random(8) ** 6 * sizes[:8] / 1000).tolist(), [0.1, 0.2, 0.3, 0.4, 0.5]
+    probs, ends = np.cumsum([0, *rng.random(sum(sizes)) / 60]), np.cumsum([0, *sizes]).tolist()
     curve = SuccessCurve(
-        run_id="r", trace_id="t", probs=probs, lows=(), highs=(), samples=(), successes=()
+        run_id="r", trace_id="t", probs=probs.tolist(), lows=(), highs=(), samples=(), successes=()
     )
     with RunWriter(Writer(Warehouse()), Manifest(run_id="r", kind="search")) as run:
-        run.add(simulation.trace_of(range(9)), curve, unit=0)
+        run.add(simulation.trace_of(range(sum(sizes))), curve, unit=0)
     key, first = {"run_id": "a", "trace_id": "t"}, len(simulation.PROMPT)
+    rows = [HeadScores(**key, layer=0, head=n, scores=peaked if n else flat) for n in range(21)]
+    for n, (start, end) in enumerate(itertools.pairwise(ends)):
+        place = {"sentence_index": n, "token_start": first + start, "token_end": first + end}
+        rows.append(Suppression(**key, **place, log_kls=[0.0] * (11 - n)))
     with RunWriter(
         Writer(Warehouse()), Manifest(run_id="a", kind="attention", source_run_id="r")
     ) as run:
-        run.add(
-            *(HeadScores(**key, layer=0, head=n, scores=peaked if n else flat) for n in range(21)),
-            unit=0,
-        )
-        for n in range(9):
-            run.add(
-                Suppression(
-                    **key,
-                    sentence_index=n,
-                    token_start=first + n,
-                    token_end=first + n + 1,
-                    log_kls=[0.0] * (8 - n),
-                ),
-                unit=0,
-            )
+        run.add(*rows, unit=0)
     heads = sql("from receiver_heads order by head")
-    centred = np.array(peaked) - np.mean(peaked)
     assert [head["kurtosis"] for head in heads[:2]] == pytest.approx(
-        [-1.3, (centred**4).mean() / centred.var() ** 2 - 3], abs=1e-4
+        [-1.3, stats.kurtosis(peaked)], abs=1e-4
     )
     assert [head["is_receiver"] for head in heads] == [False] + [True] * 20
-    (row,) = sql("from attention_agreement where attention = 'receiver_score'")
-    assert row["spearman"] == pytest.approx(np.corrcoef([1.5, 5, 1.5, 3, 4], [2, 5, 1, 3, 4])[0, 1])
+    (row,) = sql("from attention_agreement")
+    x, y = map(stats.rankdata, (peaked, np.diff(probs[ends])[:8]))
+    held = np.stack([np.ones(8), stats.rankdata(sizes[:8]), np.arange(8)], axis=1)
+    rests = [own - held @ np.linalg.lstsq(held, own)[0] for own in (x, y)]
+    assert (row["raw_spearman"], row["agreement"]) == pytest.approx(
+        (np.corrcoef(x, y)[0, 1], np.corrcoef(*rests)[0, 1])
+    )

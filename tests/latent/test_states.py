@@ -1,10 +1,13 @@
 """`pts probe`, on a model whose block 2 holds the answer from the fourth token on."""
 
+from dataclasses import replace
+from itertools import accumulate
+
 import pytest
 import torch
 
-from pts.runners.lens.tracking import _telling_tokens
-from tests import every_kind, inside, toys
+from pts.runners.lens.tracking import _telling_tokens, _written_at
+from tests import every_kind, inside, simulation, toys
 
 
 def test_each_test_finds_the_planted_layer():
@@ -19,6 +22,26 @@ def test_with_nothing_planted_little_is_claimed():
 
 def test_an_answer_is_tracked_where_it_parts_from_the_others():
     assert _telling_tokens([(1, 7), (1, 8), (9,), (1,), ()]) == [7, 8, 9, 1, None]
+    assert _telling_tokens([(1, 8), (2, 8), (1, 5), (2, 4)]) == [None, None, 5, 4]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "pattern", "at"),
+    [
+        ("It is 8,000. Done.", "8000", None, 2),
+        ("This is a test. So A.", "(A)", None, 5),
+        ("Each is 0.5 so 5kg", "5", None, 4),
+        ("Add up. It is five.", "5", None, 2),
+        ("Sorry about that", None, "^Sorry", 0),
+    ],
+)
+def test_an_answer_is_found_where_it_is_first_written(text, answer, pattern, at):
+    pieces = [f" {word}" for word in text.split()]
+    offsets = tuple(accumulate(map(len, pieces), initial=0))
+    trace = replace(
+        simulation.trace_of(range(len(pieces)), None, "".join(pieces), offsets), answer=answer
+    )
+    assert _written_at(trace, pattern) == trace.prompt_length + at
 
 
 def test_the_command_says_when_an_answer_was_held_likely_and_written(cli, sql):

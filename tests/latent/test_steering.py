@@ -113,7 +113,14 @@ def test_discovery_finds_the_planted_layer_on_questions_of_their_own(cli, sql):
         union all select dataset_item_id, 'search' from questions""")
     assert len({row["dataset_item_id"] for row in asked}) == len(asked) == 20
     for name, sign in (("increase", 1), ("decrease", -1)):
-        own = ["--vector", f"d/pts_matched_pairs_{name}", "--prompt", "Hence", "--next-tokens", 1]
+        own = [
+            "--vector",
+            f"d/pts_matched_pairs_{name}:0.5",
+            "--prompt",
+            "Hence",
+            "--next-tokens",
+            1,
+        ]
         assert ('" 8"' in cli("steer", "--model", "m", *own).out) == (sign > 0)
     assert (
         json.loads(Path("d/report.json").read_text())["steering_verdicts"][0]["verdict"]

@@ -141,8 +141,9 @@ def built(tmp_path_factory, every_run):
         write_jsonl("traces.jsonl", said)
         write_jsonl("other traces.jsonl", [row | {"response": "9"} for row in said])
         write_jsonl("texts.jsonl", [{"text": "We think " * 10}])
-        fit = ["--model", "markov", "--calibration-file", "texts.jsonl", "--output-path", "lens"]
-        every_kind.command("fit-jlens", *fit)
+        for model, path in (("markov", "lens"), ("planted", "planted lens")):
+            fit = ["--model", model, "--calibration-file", "texts.jsonl", "--output-path", path]
+            every_kind.command("fit-jlens", *fit)
         lens = load_lens("lens")
         doubled = {layer: 2 * matrix for layer, matrix in lens.matrices.items()}
         save_lens(Path("another lens"), replace(lens, matrices=doubled))
@@ -195,6 +196,8 @@ def test_a_setting_changes_the_id_unless_it_is_marked(stored, run):
         change = CHANGES.get(name) or (
             "./markov" if name == "model" else another(field, values[name])
         )
+        if (run, name) == ("probe", "readout_method"):
+            change = (JLENS | {"jlens_path": "planted lens"}, "jlens_cosine")
         is_plain = not isinstance(change, tuple | dict)
         if id_with({name: change}) != base if is_plain else is_changed_by(id_with, name, change):
             changed.add(name)
