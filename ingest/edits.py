@@ -78,12 +78,13 @@ class Asking(BaseModel):
 def read_edits(source: str, warn: Callable[[str], None]) -> list[tuple[int, Asking]]:
     """Return each row with its line."""
     known = [*Asking.model_fields, *_OTHER_NAMES]
-    records, found = named_records(source, None, "train", known, noun="edits"), []
+    records = named_records(source, None, "train", known, noun="edits", may_have_totals=False)
     if len(records.entries) > MOST_EDITS:
         raise PtsError(f"{source} has over {MOST_EDITS:,} edits; split it")
     fields = {c: _OTHER_NAMES.get(column_name(c), column_name(c)) for c in records.columns}
     if unused := [column for column, name in fields.items() if name not in known]:
         warn(f"Not using these columns of {source}: {brief(unused, 200)}.")
+    found = []
     for entry in records.entries.values():
         try:
             asked = Asking.checked(**_values(entry.value, fields))

@@ -76,10 +76,12 @@ def named_records(
     *,
     noun: str,
     rejects: list[Entry] | None = None,
+    may_have_totals: bool = True,
 ) -> NamedRecords:
     """Read a source that is expected to have some of `keys`, by which a CSV's header is known.
 
-    A bad record is an error, unless there are `rejects` to add it to.
+    A bad record is an error, unless there are `rejects` to add it to. Where nothing can be added up,
+    a row that says "sum" is a record like any other.
     """
     stream: Iterable[Entry]
     delimiter = None
@@ -93,7 +95,8 @@ def named_records(
         entries = _unwrapped(entries[0], keys)
     kept, totals, has_any = {}, [], any(isinstance(entry.value, dict) for entry in entries)
     for index, entry in enumerate(entries):
-        if (delimiter or index == len(entries) - 1) and _is_a_total(entry, delimiter):
+        is_placed = delimiter or index == len(entries) - 1
+        if may_have_totals and is_placed and _is_a_total(entry, delimiter):
             totals.append(entry.line)
         elif entry.problem or not isinstance(entry.value, dict | None):
             problem = entry.problem or f"{brief(entry.value)} is not an object with named fields"

@@ -24,7 +24,7 @@ def read_texts(
             entries = [Entry(n, line) for n, line in enumerate(bounded_lines(file, path), start=1)]
     else:
         keys = (text_key,) if text_key else _TEXT_KEYS
-        records = named_records(source, config, split, keys, noun="texts")
+        records = named_records(source, config, split, keys, noun="texts", may_have_totals=False)
         column = records.require(keys, "--text-key")
         entries = [Entry(e.line, value_of(e.value, column) or "") for e in records.entries.values()]
     for line, text, *_ in entries:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pts.ingest.edits import read_edits
 from tests import planted, thinker, toys
 from tests.samples import write_jsonl
 from tests.scale.mock_server import MockServer
@@ -42,7 +43,8 @@ def other_model(name, changes, order=list):
     return toys.save(toys.markov_model({word: chain[word] for word in order(chain)}), name)
 
 
-@pytest.mark.parametrize("is_served", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("is_served", [False, True])
 def test_intervals_cover_the_exact_effects(is_served):
     found = planted.measured_and_true(3, is_served=is_served, questions=2, edits=12, samples=20)
     rows = [row for own in found.values() for row in own]
@@ -81,6 +83,11 @@ def test_a_file_gives_many_edits_and_one_that_cannot_be_made_spoils_no_other(sea
     assert rows["swap"]["before_prefix_id"] == rows["cut"]["before_prefix_id"]
     assert "changes nothing" in rows["same"]["reason"] and "cannot write" in rows["odd"]["reason"]
     assert "2 not measured" in what_if.out
+
+
+def test_a_row_that_reads_like_a_total_is_an_edit():
+    Path("e.csv").write_text("name,trace,at,replace\nsum,3f2a,9 - 8,9 + 8\n,3f2a,mean,7\n")
+    assert [row.replace for _, row in read_edits("e.csv", pytest.fail)] == ["9 + 8", "7"]
 
 
 def test_what_cannot_be_meant_is_refused_by_its_cause(search, cli):

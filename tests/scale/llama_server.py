@@ -129,7 +129,7 @@ def check_a_control_vector(model, program, file, folder):
     command("build-vector", *flags)
     prompt = "The parcel never came, and"
     flags = ["--vector", f"{folder}/v:0.5", "--gguf", folder / "v.gguf", "--prompt", prompt]
-    printed = command("steer", *flags, "--next-tokens", 10, "--compare").split("--- ")[1:]
+    printed = f"\n{command('steer', *flags, '--next-tokens', 10, '--compare')}".split("\n--- ")[1:]
     plain, steered = (
         {
             int(line.split()[0]): float(line.split()[-1])
