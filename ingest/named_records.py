@@ -80,7 +80,7 @@ def named_records(
 ) -> NamedRecords:
     """Read a source that is expected to have some of `keys`, by which a CSV's header is known.
 
-    A bad record is an error, unless there are `rejects` to add it to. Where nothing can be added up,
+    A bad record is an error, unless there are `rejects` to add it to. Where nothing adds up,
     a row that says "sum" is a record like any other.
     """
     stream: Iterable[Entry]

@@ -102,7 +102,7 @@ def test_discovery_finds_the_planted_layer_on_questions_of_their_own(cli, sql):
     labels = {"answer_matching_behavior": " 8", "answer_not_matching_behavior": " 7"}
     write_jsonl("q.jsonl", [{"question": f"Go {n}?"} | labels for n in range(20)])
     flags = ["--model", "m", "--eval", "q.jsonl", *toys.UNTRUNCATED[:-2], "--max-tokens", 16]
-    flags += ["--traces-per-item", 1, "--samples", 20, "--layers", 1, 2, "--fractions", 1]
+    flags += ["--traces-per-item", 1, "--samples", 20, "--layers", 1, 2, "--fractions", 0.5]
     result = cli("discover", *flags, "--eval-samples", 16, "--output-dir", "d")
     assert "more than random directions do" in result.out, result.err
     (verdict,) = sql("from steering_verdicts")
