@@ -37,6 +37,7 @@ RUNS = (
     "sweep",
     "baseline",
 )
+SLOW = ("pairs", "discover")
 JLENS = {"readout_method": "jlens", "jlens_path": "lens"}
 STOPPING = {"loops": 4, "batch_size": 1, "stop_policy": "margin", "stop_threshold": 0.5}
 GIVEN = {"traces": "traces.jsonl", "dataset": None}
@@ -185,7 +186,9 @@ def is_changed_by(id_with, name, change):
     return id_with(first) != id_with(first | (value if isinstance(value, dict) else {name: value}))
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize(
+    "run", [pytest.param(run, marks=[pytest.mark.slow] * (run in SLOW)) for run in RUNS]
+)
 def test_a_setting_changes_the_id_unless_it_is_marked(stored, run):
     settings, values, id_with = stored(run)
     base, changed, expected = id_with({}), set(), set()

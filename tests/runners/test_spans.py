@@ -44,6 +44,7 @@ def test_a_rise_and_a_fall_are_two_spans():
     assert [(c.is_span, c.sign, c.end <= 25) for c in found] == [(True, 1, True), (True, -1, False)]
 
 
+@pytest.mark.slow
 def test_mixed_curves_are_explained_with_true_findings_and_an_honest_band():
     tally = Counter()
     for seed in range(16):
