@@ -157,7 +157,7 @@ def test_answers_are_told_apart_by_value_and_missing_ones_are_left_out(cli, sql,
     assert sql("from sentence_dependence") == []
 
 
-@pytest.mark.parametrize("search", ["adaptive", "bisect"])
+@pytest.mark.parametrize("search", ["adaptive", pytest.param("bisect", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("intervention", ["remove_sentence", "replace_sentence"])
 def test_regrading_samples_nothing(search, intervention, run, cli, sql, measured, monkeypatch):
     run("--granularity", "all", "--search", search, "--intervention", intervention)

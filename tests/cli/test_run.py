@@ -112,6 +112,7 @@ def test_the_manifest_says_how_to_run_it_again(cli, markov_flags):
     assert manifest["run_id"][:12] in cli("runs").out
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_uninterrupted_result(cli, sql, monkeypatch):
     model = toys.save(toys.random_model("llama"), "llama")
     Path("q.jsonl").write_text("\n".join(json.dumps({"query": f"w{n} w9"}) for n in (2, 3, 4)))
@@ -238,6 +239,7 @@ def test_bad_input_gets_a_short_message_and_stores_nothing(flags, cause, cli, ma
     assert not Path("warehouse").exists()
 
 
+@pytest.mark.slow
 def test_with_no_model_or_dataset_it_says_what_it_uses(cli, sql):
     small = ["--max-examples", 1, "--max-generations", 1, "--max-new-tokens", 12]
     result = cli("run", "--granularity", "latent", *small)

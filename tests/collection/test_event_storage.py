@@ -155,6 +155,7 @@ def test_a_warehouse_builds_only_the_events_that_are_read(monkeypatch):
         },
     ),
 )
+@pytest.mark.slow
 def test_sql_and_python_select_the_same_events(events, conditions):
     def answers(storage):
         storage.add_events(events)

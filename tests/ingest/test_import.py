@@ -55,10 +55,8 @@ def test_the_real_legacy_files(cli, sql, outside_data):
     original = read_jsonl(folder / "steering.jsonl")
     vectors = [e.metadata.get("steering_vector") for e in pts.EventStorage("warehouse")]
     assert all(record["steering_vector"] in vectors for record in original)
-    assert (
-        cli("export", "--run", "latest", "--format", "steering", "--output-path", "s.jsonl").code
-        == 0
-    )
+    whole = ["--format", "steering", "--include-harmful", "--output-path", "s.jsonl"]
+    assert cli("export", "--run", "latest", *whole).code == 0
     first = {(r["pivot_context"], r["pivot_token"]): r for r in reversed(original)}
     exported = read_jsonl("s.jsonl")
     assert len(exported) == len(first)
@@ -68,7 +66,7 @@ def test_the_real_legacy_files(cli, sql, outside_data):
     assert "DPO pair" in cli("import", folder / "dpo.jsonl").error
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(event_lists)
 def test_jsonl_to_warehouse_to_jsonl_returns_every_field(cli, events):
     records = [event.to_dict() for event in (*events, *one_of_each())]

@@ -63,7 +63,8 @@ def test_a_model_whose_attention_cannot_be_read_is_refused():
 def test_the_answer_depends_on_the_sentence_that_it_is_copied_from(every_run, sql, cli):
     run_id = every_run()["attention"]
     cells = sql(
-        "from attention_suppression where later_index = 3 order by trace_id, sentence_index"
+        f"from attention_suppression where run_id = '{run_id}' and later_index = 3 "
+        "order by trace_id, sentence_index"
     )
     assert [cell["excess"] > 3 for cell in cells] == [False, True, False] * 2
     assert "Hence" in cli("show", run_id).out

@@ -82,6 +82,7 @@ def test_no_line_crosses_loops_that_have_no_readout(cli):
     assert Path("margins.svg").read_text(encoding="utf-8").count('"line mark"') == 2
 
 
+@pytest.mark.slow
 def test_plot_saves_each_format_with_labels_as_text(cli):
     warehouses.store_hostile()
     names = cli("plot", "a1", "--format", "svg").out.split()

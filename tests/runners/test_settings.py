@@ -37,7 +37,7 @@ RUNS = (
     "sweep",
     "baseline",
 )
-SLOW = ("pairs", "discover")
+SLOW = ("all", "pairs", "discover", "intervene", "remeasure", "enrich")
 JLENS = {"readout_method": "jlens", "jlens_path": "lens"}
 STOPPING = {"loops": 4, "batch_size": 1, "stop_policy": "margin", "stop_threshold": 0.5}
 GIVEN = {"traces": "traces.jsonl", "dataset": None}
@@ -200,7 +200,7 @@ def test_a_setting_changes_the_id_unless_it_is_marked(stored, run):
             "./markov" if name == "model" else another(field, values[name])
         )
         if (run, name) == ("probe", "readout_method"):
-            change = (JLENS | {"jlens_path": "planted lens"}, "jlens_cosine")
+            change = ({"workspace_layers": "2"}, JLENS | {"jlens_path": "planted lens"})
         is_plain = not isinstance(change, tuple | dict)
         if id_with({name: change}) != base if is_plain else is_changed_by(id_with, name, change):
             changed.add(name)
@@ -209,6 +209,7 @@ def test_a_setting_changes_the_id_unless_it_is_marked(stored, run):
     assert changed == expected
 
 
+@pytest.mark.slow
 def test_a_setting_that_names_something_changes_the_id_with_that(stored):
     marked = set()
     for run in (*RUNS, "looped"):

@@ -119,6 +119,7 @@ def test_the_forced_curve_says_what_the_model_would_answer_after_each_sentence(s
     assert re.search(r"if stopped {10,}[▁▂▇█]+ [01]\.\d\d\n", cli("show").out)
 
 
+@pytest.mark.slow
 def test_a_budget_that_is_used_up_and_raised_gives_the_uninterrupted_run(search, sql):
     """So does a dry run. Both stop among forced answers and the pieces that fix a budget."""
     for name, flags in (("automatic", []), ("cut", ["--max-new-tokens", 30])):

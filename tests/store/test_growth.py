@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 
 import pts
 from tests.samples import store, token
@@ -77,6 +78,7 @@ def later_release():
         Path("pts", name).write_text(text)
 
 
+@pytest.mark.slow
 def test_a_new_column_table_and_event_kind_rewrite_nothing(cli, sql):
     shutil.copytree(FIXTURE, "warehouse")
     later_release()

@@ -34,6 +34,7 @@ def test_two_copies_of_one_run_store_it_once():
     kills.assert_equal("alone", "shared")
 
 
+@pytest.mark.slow
 def test_four_writers_of_overlapping_events_beside_a_reader():
     store("w", "r", [token("first")])
     program = """

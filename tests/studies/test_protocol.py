@@ -257,6 +257,7 @@ def test_a_study_frozen_by_each_release_goes_on_to_that_releases_results(cli, mo
             assert rows == [pytest.approx(row, abs=1e-3) for row in then[table]]
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_keeps_its_fits_and_ends_the_same(finished, cli, monkeypatch):
     write_inputs()
     fit, fitted = stages.Stages._fit, []
@@ -277,6 +278,7 @@ def test_an_interrupted_study_keeps_its_fits_and_ends_the_same(finished, cli, mo
         assert compare_run(whole, Warehouse(), run["run_id"]).difference is None
 
 
+@pytest.mark.slow
 def test_development_labels_ids_and_depths_never_reach_a_model(finished, cli, sql):
     write_inputs()
     trained = {world["id"] for world in read_jsonl(finished[0] / "study/parts/train.jsonl")}
@@ -328,6 +330,7 @@ def test_freezing_warns_of_limits_and_depths_that_cannot_be_meant(cli):
     assert "dev_shift has no question of depth 6." in said
 
 
+@pytest.mark.slow
 def test_fine_tuning_trains_the_encoder_and_the_frozen_one_does_not(cli):
     encoder = PLAN["encoder"] | {"inputs": "pairs"}
     tuned = {"head": "linear", "fine_tuning": RECIPE | {"learning_rate": 0.003, "epochs": 60}}

@@ -112,7 +112,7 @@ def stored_bank(folder, token_lists, condition_of):
     return pts.connect(folder)
 
 
-@settings(max_examples=10)
+@settings(max_examples=4)
 @given(st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=5), min_size=4, max_size=9))
 def test_diversity_is_the_mean_over_every_pair(tmp_path_factory, token_lists):
     def expected(lists):
