@@ -11,6 +11,7 @@ from pts.schema.ids import digest
 from pts.schema.records import Manifest
 from pts.schema.values import to_json
 from pts.store.provenance import provenance
+from pts.store.run_index import run_index
 from pts.store.run_writer import RunWriter
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
@@ -25,6 +26,7 @@ def append_events(warehouse: Warehouse, events: Sequence[CausalReasoningEvent]) 
     arrivals = [arrival("", Entry(0, json.loads(text), text)) for text in texts]
     writer, tally = Writer(warehouse), Tally()
     with writer.transaction():
+        run_index(warehouse).refuse_retracted(_RUN_ID)
         RunWriter(writer, Manifest(run_id=_RUN_ID, kind="append", **provenance())).mark("complete")
         ranges = [s.units for s in warehouse.segments() if s.run_id == _RUN_ID and s.units]
         first_index = max((units[1] + 1 for units in ranges), default=0)

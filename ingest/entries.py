@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -55,10 +55,10 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def bounded_lines(file: TextIO, path: Path) -> Iterator[str]:
-    while line := file.readline(MAX_RECORD_CHARS + 1):
+    for number, line in enumerate(iter(partial(file.readline, MAX_RECORD_CHARS + 1), ""), start=1):
         if len(line) > MAX_RECORD_CHARS:
             raise PtsError(
-                f"{path} has a record of over {MAX_RECORD_CHARS // 2**20} MB, or one that never "
+                f"{path}, line {number}: it is over {MAX_RECORD_CHARS // 2**20} MB, or never "
                 "ends; write one record per line"
             )
         yield line

@@ -132,7 +132,7 @@ class ImportBatch:
         if row["sequence"] in self.undated:  # its timestamp is only the time of reading
             row["timestamp"] = known["timestamp"]
         ignored = {"run_id": None, "sequence": None}
-        extra = {} if known | ignored == row | ignored else _differences(known, row)
+        extra = {} if known | ignored == row | ignored else differences(known, row)
         if not extra and known["run_id"] == self.run_id:
             return None
         return Membership(
@@ -157,7 +157,7 @@ def _rows_at(places: Sequence[tuple[pa.Table, int]]) -> Iterator[Row]:
         yield from (next(rows[id(table)]) for table, _ in chunk)
 
 
-def _differences(known: Row, row: Row) -> dict[str, Any]:
+def differences(known: Row, row: Row) -> dict[str, Any]:
     before, after = from_row(known), from_row(row)
     extra = {name: value for name, value in after.items() if value != before[name]}
     extra.pop("run_id", None)

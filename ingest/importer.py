@@ -13,6 +13,7 @@ from pts.ingest.batching import batches, read_batches
 from pts.ingest.event_files import with_a_usable_record
 from pts.ingest.import_batch import ImportBatch, Tally
 from pts.ingest.loop_results import LoopResults, result_files
+from pts.ingest.merging import Merged, merge
 from pts.ingest.sources import CSV_SUFFIXES, content_hash, format_suffix, is_local_file
 from pts.schema.categories import get_classifier
 from pts.schema.ids import digest
@@ -46,6 +47,8 @@ class Imported:
     error: str | None = None
     shortfall: str | None = None
     """Why the source is not a whole run."""
+    merged: Merged | None = None
+    """For a warehouse."""
 
 
 def import_sources(
@@ -80,7 +83,7 @@ def scratch_warehouse(
 def _parts(source: str) -> list[str]:
     """Return the files of a plain folder; anything else is one source."""
     path = Path(source)
-    if not path.is_dir() or Warehouse(path).exists() or problem_folders(path):
+    if not path.is_dir() or _is_a_warehouse(path) or problem_folders(path):
         return [source]
     loop_files = result_files(path)
     loop_folders = {file.parent for file in loop_files}
@@ -95,9 +98,16 @@ def _parts(source: str) -> list[str]:
     return [str(file) for file in (*loop_files, *files)] or [source]
 
 
+def _is_a_warehouse(path: Path) -> bool:
+    return (path / "ledger.jsonl").is_file() or (path.is_dir() and Warehouse(path).exists())
+
+
 def _import(source: str, writer: Writer, options: ImportOptions) -> Imported:
     result = Imported(source)
     try:
+        if _is_a_warehouse(Path(source)):
+            result.merged = merge(Warehouse.open(source), writer)
+            return result
         is_csv = format_suffix(Path(source)) in CSV_SUFFIXES and is_local_file(source)
         looped = LoopResults(Path(source), terminal=options.terminal) if is_csv else None
         manifest, parts = _open_looped(looped) if looped else _open_events(source, options)
@@ -122,8 +132,6 @@ def _open_events(source: str, options: ImportOptions) -> tuple[Manifest, Iterato
     """A run's id is in each of its rows, so the source is hashed before its records are read."""
     path = Path(source)
     hub: Any = {"config": options.config, "split": options.split}
-    if path.is_dir() and Warehouse(path).exists():
-        raise PtsError(f"{source} is a warehouse; `pts export` its events, and import that file")
     problems = problem_folders(path) if path.is_dir() else []
     # The three folders above a problem name its model, sampler and kind of solution.
     hashes = [

@@ -10,7 +10,8 @@ from pts.errors import PtsError, brief
 from pts.runners.forecast import Forecast
 from pts.runners.observer import Logged, Observer
 from pts.runners.settings import RunSettings, with_starter_budget
-from pts.store.catalog import connect, fetch, open_views
+from pts.store.catalog import connect, open_views
+from pts.store.duck import fetch
 from pts.store.runs import find_run
 from pts.store.warehouse import PathLike, Warehouse
 from pts.text import count_of
@@ -38,7 +39,9 @@ class Run:
         """Return its rows of a view, such as `rollouts`, as a DuckDB relation."""
         if not name.isidentifier():
             raise PtsError(f"{brief(name)} is not the name of a view")
-        return connect(self.warehouse).sql(f"from {name} where run_id = ?", params=[self.run_id])
+        return connect(self.warehouse, run=self.run_id).sql(
+            f"from {name} where run_id = ?", params=[self.run_id]
+        )
 
 
 def run(

@@ -1,5 +1,6 @@
 """The life of every run: its id, manifest, status, resume and progress, here or on Ray."""
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -23,10 +24,12 @@ from pts.schema.records import Manifest
 from pts.store.provenance import provenance
 from pts.store.run_writer import RunWriter
 from pts.store.runs import earlier_attempt, list_runs, units_done
+from pts.store.typed_command import TYPED_COMMAND
 from pts.store.writer import Writer
 
 AnyJob = Job[Any, Any]
 
+_COMMAND_OF_KIND = {"search": "run", "pairs": "export --format dpo", "sweep": "loop sweep"}
 _TOKENS_BY_UNIT = """distinct question_index,
     sum(sampled_tokens) over (partition by question_index)::bigint as sampled_tokens"""
 
@@ -45,7 +48,7 @@ def run_job(job: AnyJob) -> str:
         try:
             runs = list_runs(warehouse)
             manifest = workers.call(lambda own: manifest_of(own, runs))
-            manifest = replace(manifest, command=provenance()["command"])
+            manifest = replace(manifest, command=TYPED_COMMAND.get() or _as_command(job))
             run_id, earlier = manifest.run_id, earlier_attempt(warehouse, manifest.run_id)
             if earlier.get("status") == "complete" and not job.repeats:
                 observer.note(f"Run {run_id[:12]} is already complete, so there is nothing to add.")
@@ -78,6 +81,12 @@ def manifest_of(job: AnyJob, runs: Sequence[Run]) -> Manifest:
         settings=settings.model_dump(mode="json") | identity | described.notes,
         **fields | provenance(),
     )
+
+
+def _as_command(job: AnyJob) -> str:
+    """Spell a job that a program started as the command that has its settings."""
+    name = _COMMAND_OF_KIND.get(job.kind, job.kind.replace("_", "-"))
+    return shlex.join(["pts", *name.split(), *job.settings.as_flags()])
 
 
 def _fill(job: AnyJob, run: RunWriter, workers: Workers[AnyJob], meter: Meter) -> None:

@@ -92,6 +92,18 @@ class Settings(BaseModel):
         names = {name for name, field in fields.items() if declaration_of(field).in_id == "value"}
         return self.model_dump(mode="json", include=names - self.unused())
 
+    def as_flags(self) -> list[str]:
+        """Return the words that give these settings, where they are not the defaults."""
+        words = []
+        for name, value in self.model_dump(mode="json", exclude_defaults=True).items():
+            if declaration_of(type(self).model_fields[name]).help is None or value is None:
+                continue
+            is_numbers = isinstance(value, list) and not any(isinstance(v, str) for v in value)
+            parts = [",".join(map(str, value))] if is_numbers else value
+            for part in parts if isinstance(parts, list) else [parts]:
+                words += [flag_of(name)] if part is True else [flag_of(name), str(part)]
+        return words
+
     def unused(self) -> set[str]:
         """Name the settings that the others leave with nothing to do."""
         return set()

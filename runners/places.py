@@ -16,7 +16,8 @@ from pts.runners.observer import Observer
 from pts.runners.settings import BackendSettings, ModelChoice
 from pts.schema.events import EVENT_LATENT, EVENT_SENTENCE, CausalReasoningEvent, DecisiveSpanEvent
 from pts.schema.records import Trace
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.runs import list_runs, run_rows
 from pts.store.warehouse import Warehouse
 

@@ -12,7 +12,7 @@ from pts.runners.job_settings import BankSettings
 from pts.runners.looped.settings import SweepSettings
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.settings import RunSettings
-from pts.store.catalog import Connection, fetch
+from pts.store.duck import Connection, fetch
 
 _FALSE_SHARE = 0.05
 

@@ -13,7 +13,7 @@ SearchStatus = Literal["resolved", "unresolved", "unchecked"]
 Conclusion = Literal["explained", "still", "unresolved"]
 Ruling = Literal["confirmed", "rejected", "undecided", "selected", "narrowed"]
 Design = Literal["matched_controls", "among_pivots"]
-Status = Literal["running", "complete", "stopped", "failed"]
+Status = Literal["running", "complete", "stopped", "interrupted", "failed"]
 TraceSource = Literal["sampled", "greedy", "given"]
 
 
@@ -50,6 +50,20 @@ class RunRecord(Manifest):
     status: Status
     error: str | None
     recorded_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunLabel:
+    """What a user has said of a run. Its last revision holds."""
+
+    table: ClassVar[str] = "run_labels"
+    run_id: str
+    revision: int
+    recorded_at: datetime
+    name: str | None
+    tags: Sequence[str]
+    is_retracted: bool
+    reason: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -470,6 +484,7 @@ class Audit:
 
 Record = (
     RunRecord
+    | RunLabel
     | QuestionRecord
     | Rollout
     | Trace

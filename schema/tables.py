@@ -123,6 +123,14 @@ _SIDE_TABLES = (
         ("recorded_at", "status"),
     ),
     Table(
+        "run_labels",
+        _columns("""
+            run_id varchar, revision integer, recorded_at timestamptz, name varchar, tags varchar[],
+            is_retracted boolean, reason varchar
+        """),
+        ("revision",),
+    ),
+    Table(
         "questions",
         _columns("""
             run_id varchar, question_index integer, dataset_item_id varchar, query varchar,

@@ -24,9 +24,10 @@ class Definition(NamedTuple):
     def tables(self) -> set[str]:
         return set(re.findall(r"\bstored\.(\w+)", self.body))
 
-    @property
-    def script(self) -> str:
-        return f"{self.body}\ncomment on {self.kind} {self.name} is {literal(self.comment)};"
+    def script(self, *, defer: bool) -> str:
+        opening = f"create or replace view {self.name} "
+        body = self.body.replace(opening, f"{opening}with (defer_binding) ", defer)
+        return f"{body}\ncomment on {self.kind} {self.name} is {literal(self.comment)};"
 
 
 def literal(text: str) -> str:

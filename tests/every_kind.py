@@ -3,7 +3,6 @@
 import contextlib
 import io
 from pathlib import Path
-from unittest import mock
 
 from pts.cli import main
 from tests import toys
@@ -68,10 +67,9 @@ COMMANDS = {
 
 
 def command(*arguments):
-    """Run a command that must succeed. Its manifest records it as it would be typed."""
-    words, output = ["pts", *map(str, arguments)], io.StringIO()
-    with mock.patch("sys.argv", words), contextlib.redirect_stdout(output):
-        main(words[1:])
+    """Run a command that must succeed."""
+    with contextlib.redirect_stdout(output := io.StringIO()):
+        main([*map(str, arguments)])
     return output.getvalue()
 
 
@@ -118,4 +116,5 @@ def build():
         with contextlib.suppress(SystemExit) if name == "import" else contextlib.nullcontext():
             command(*arguments)  # the import has a reject
         run_ids[name] = list_runs(Warehouse())[-1]["run_id"]
+    command("runs", run_ids["token"], "--tag", "first")
     return run_ids

@@ -104,7 +104,10 @@ def _opened(
 ) -> tuple[NamedRecords, Format | None]:
     """Return the records, and their format if it is a tool's own."""
     runs = [] if Path(source).exists() or not warehouse.exists() else list_runs(warehouse)
-    if runs and (source == "latest" or any(run["run_id"].startswith(source) for run in runs)):
+    if runs and (
+        source == "latest"
+        or any(r["run_id"].startswith(source) or r["name"] == source for r in runs)
+    ):
         run = find_run(warehouse, source)
         entries = dict(enumerate(stored.traces_of(warehouse, run)))
         return NamedRecords(run["run_id"], entries, None, ()), stored.FORMAT

@@ -9,7 +9,7 @@ from pts import sql
 from pts.errors import PtsError, brief, first_line
 from pts.ingest.traces.given import GivenTrace
 from pts.schema.values import to_json
-from pts.store.catalog import blank_connection
+from pts.store.duck import blank_connection
 
 
 def satisfying(traces: Sequence[GivenTrace], condition: str) -> list[GivenTrace]:

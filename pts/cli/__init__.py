@@ -4,12 +4,16 @@ Only the module of the command that is run is imported, and a command imports it
 runs, so that `pts sql` and `pts --help` start quickly.
 """
 
+import errno
 import io
 import logging
+import os
+import shlex
 import signal
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Annotated
 
@@ -18,11 +22,12 @@ import typer
 from pts.cli.options import join_repeated_values, with_log_level
 from pts.cli.terminal import LOG, say
 from pts.errors import PtsError
+from pts.store.typed_command import TYPED_COMMAND
 from pts.version import VERSION
 
 _COMMANDS = (
     "search.run search.regrade experiments.what_if "
-    "query.sql query.runs reports.show reports.report reports.plot "
+    "query.sql runs.runs reports.show reports.report reports.plot "
     "reports.publish latent.fit_jlens latent.enrich latent.link latent.intervene "
     "inside.probe inside.attention steering.build_vector steering.steer steering.discover "
     "data.import_ "
@@ -87,6 +92,24 @@ def _root(
         raise typer.Exit(1)
 
 
+def _run(arguments: Sequence[str]) -> None:
+    try:
+        try:
+            build_app(next(iter(arguments), None))(arguments, prog_name="pts")
+        finally:
+            sys.stdout.flush()  # here, where a failure can be told
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        # Python flushes again as it exits, and would report the same failure.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno == errno.EPIPE:
+            raise SystemExit(1) from None
+        place = error.filename or "the output"
+        raise PtsError(f"cannot write {place}, which is cut short: {error.strerror}") from error
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a command. Success returns; a failure is a short message and `SystemExit`."""
     # A scheduler's SIGTERM then commits what is buffered, as Ctrl-C does.
@@ -94,10 +117,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's text must print in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
-    level = LOG.level
+    level, words = LOG.level, list(sys.argv[1:] if argv is None else argv)
+    typed = TYPED_COMMAND.set(shlex.join(["pts", *words]))
     try:
-        arguments = join_repeated_values(sys.argv[1:] if argv is None else argv)
-        build_app(next(iter(arguments), None))(arguments, prog_name="pts")
+        _run(join_repeated_values(words))
     except SystemExit as exit_:
         if exit_.code == 130:
             say("Interrupted. What was committed is safe; repeat the command to go on.")
@@ -110,5 +133,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise SystemExit(1) from None
     finally:
         LOG.setLevel(level)
+        TYPED_COMMAND.reset(typed)
         if handler is not None:
             signal.signal(signal.SIGTERM, handler)

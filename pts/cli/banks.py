@@ -176,7 +176,8 @@ def benchmark(warehouse_path: WarehouseOption = None, **given: Any) -> None:
 
 
 def _print_bank(warehouse: "Warehouse", run_id: str, *, by_condition: bool) -> None:
-    from pts.store.catalog import fetch, open_views
+    from pts.store.catalog import open_views
+    from pts.store.duck import fetch
 
     quality = "samples, accepted, graded, correct, unique_samples, diversity"
     views = {

@@ -37,14 +37,16 @@ def import_(
     warehouse_path: WarehouseOption = None,
     **given: Any,
 ) -> None:
-    """Add codelion/pts files, Thought Anchors folders and LoopFormer results to the warehouse.
+    """Add event files, other tools' results, or another warehouse's runs.
 
-    It reads JSONL, JSON and Parquet, gzipped or not. No event is stored twice, and a record that
-    cannot be used is kept in the `rejects` view.
+    It reads codelion/pts's JSONL, JSON and Parquet, gzipped or not, Thought Anchors folders and
+    LoopFormer results. No event is stored twice, and a record that cannot be used is kept in the
+    `rejects` view. A warehouse's runs are merged whole, with their ids.
 
     \b
-    Example:
+    Examples:
       pts import pivotal_tokens.jsonl thought_anchors.jsonl
+      pts import colleagues-warehouse
     """
     from pts.ingest.importer import ImportOptions, import_sources
 
@@ -52,6 +54,11 @@ def import_(
     has_failed = False
     for result in import_sources(paths, Warehouse(warehouse_path), options):
         tally = result.tally
+        if merged := result.merged:
+            counts = f"{count_of(merged.added, 'run')} added, {merged.present} already present"
+            print(printable(f"{result.source}: {counts}"))
+            for line in merged.notes:
+                say(f"  {line}")
         if tally.records:
             print(
                 printable(result.source)
@@ -112,7 +119,8 @@ def audit(
       pts audit --model HuggingFaceTB/SmolLM2-135M-Instruct --temperature 0.6
     """
     from pts.runners.jobs.audit import ASSUMPTION, AuditPivots
-    from pts.store.catalog import fetch, open_views
+    from pts.store.catalog import open_views
+    from pts.store.duck import fetch
     from pts.store.runs import run_with_effects
 
     settings, warehouse = AuditSettings.checked(**given), Warehouse.open(warehouse_path)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pts.errors import PtsError
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten

@@ -5,7 +5,8 @@ from typing import Any
 
 from pts import sql
 from pts.cli.formats import Format, print_rows
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten

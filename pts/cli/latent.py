@@ -193,7 +193,8 @@ def _sources(
 
 def _strongest(warehouse: Warehouse, name: str | None, count: int) -> list[str]:
     from pts import sql
-    from pts.store.catalog import fetch, open_views
+    from pts.store.catalog import open_views
+    from pts.store.duck import fetch
 
     run_id = (
         find_run(warehouse, name)["run_id"]

@@ -7,7 +7,8 @@ from typing import Any
 from pts import sql
 from pts.cli.formats import Format, print_rows
 from pts.errors import PtsError
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.warehouse import Warehouse
 from pts.text import printable
 

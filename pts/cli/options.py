@@ -40,7 +40,7 @@ _LogLevel = Annotated[
         "DEBUG shows tracebacks; WARNING hides progress. [default: INFO]", callback=_set_log_level
     ),
 ]
-RunArgument = Annotated[str, typer.Argument(help="A run's id, a prefix of it, or latest.")]
+RunArgument = Annotated[str, typer.Argument(help="A run's name, a prefix of its id, or latest.")]
 WarehouseOption = Annotated[
     Path | None,
     option("The warehouse folder. [default: $PTS_WAREHOUSE or ./warehouse]", "--warehouse"),

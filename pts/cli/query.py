@@ -1,4 +1,4 @@
-"""`pts sql` and `pts runs`."""
+"""`pts sql`."""
 
 import json
 import os
@@ -14,10 +14,9 @@ from pts.cli.formats import Format, print_rows
 from pts.cli.options import WarehouseOption, option
 from pts.cli.terminal import say
 from pts.errors import PtsError
-from pts.text import json_text
 
 if TYPE_CHECKING:
-    from pts.store.catalog import Connection
+    from pts.store.duck import Connection
     from pts.store.warehouse import Warehouse
 
 FormatOption = Annotated[
@@ -36,6 +35,9 @@ def sql(
     views: Annotated[
         bool, option("Print the SQL that loads our views into any DuckDB client.", "--views")
     ] = False,
+    run: Annotated[
+        str | None, option("Read only this run, and those that belong with it.", metavar="RUN")
+    ] = None,
     warehouse_path: WarehouseOption = None,
 ) -> None:
     """Query the warehouse.
@@ -49,16 +51,18 @@ def sql(
 
     from pts.sql import mentioned_in
     from pts.store.catalog import open_views, views_script
+    from pts.store.run_index import run_index
 
     if views == (query is not None):
         raise PtsError('give either a query, as in pts sql "from events", or --views')
-    warehouse = _open(warehouse_path)
+    warehouse = open_or_empty(warehouse_path)
+    runs = None if run is None else run_index(warehouse).select([run])
     if query is None:
-        print(views_script(warehouse))
+        print(views_script(warehouse, runs=runs))
         return
     query = sys.stdin.read() if query == "-" else query
     try:
-        with open_views(warehouse, mentioned_in(query)) as connection:
+        with open_views(warehouse, mentioned_in(query), runs) as connection:
             cursor = connection.execute(query)
             if cursor is None or not cursor.description:
                 raise PtsError("the query is empty")
@@ -68,39 +72,7 @@ def sql(
         raise PtsError(_explain(error, query)) from error
 
 
-def runs(
-    run: Annotated[
-        str | None, typer.Argument(help="A run's id, a prefix of it, or latest: show its manifest.")
-    ] = None,
-    form: FormatOption = Format.TABLE,
-    warehouse_path: WarehouseOption = None,
-) -> None:
-    """List the runs, or print one run's manifest as JSON.
-
-    \b
-    Examples:
-      pts runs
-      pts runs latest
-    """
-    from pts import sql
-    from pts.store.catalog import open_views
-    from pts.store.runs import find_run
-
-    warehouse = _open(warehouse_path)
-    if run is not None:
-        if form is Format.CSV:
-            raise PtsError("a manifest is printed as JSON; leave out --format, or the run")
-        print(json_text(find_run(warehouse, run), indent=2))
-        return
-    query = sql.query("run_list")
-    with open_views(warehouse, sql.mentioned_in(query)) as connection:
-        cursor = connection.execute(query)
-        names, rows = [column[0] for column in cursor.description], _rows(cursor)
-        shortened = ([row[0][:12], *row[1:]] for row in rows)
-        print_rows(names, shortened if form is Format.TABLE else rows, form)
-
-
-def _open(path: Path | None) -> "Warehouse":
+def open_or_empty(path: Path | None) -> "Warehouse":
     from pts.store.warehouse import Warehouse, locate
 
     if path is None and not os.environ.get("PTS_WAREHOUSE") and not locate().exists():

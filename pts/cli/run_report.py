@@ -7,7 +7,8 @@ from typing import Any
 from rich.filesize import decimal
 
 from pts import sql
-from pts.store.catalog import Connection, fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import Connection, fetch
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten

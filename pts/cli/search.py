@@ -76,7 +76,7 @@ def run(
 @with_flags(RegradeSettings)
 def regrade(
     run: Annotated[
-        Text, typer.Argument(help="A run's id or prefix. [default: the last search]")
+        Text, typer.Argument(help="A run's name or id. [default: the last search]")
     ] = None,
     warehouse_path: WarehouseOption = None,
     **given: Any,

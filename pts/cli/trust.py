@@ -15,6 +15,7 @@ from pts.cli.options import (
 from pts.cli.progress import ProgressDisplay
 from pts.cli.terminal import note, say
 from pts.errors import PtsError
+from pts.store.run_index import run_index
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable
@@ -71,21 +72,40 @@ def verify(warehouse_path: WarehouseOption = None) -> None:
         say(f"The rows of {', '.join(found.unchecked_tables)} cannot be checked until then.")
     if found.problems:
         count = count_of(len({problem.file for problem in found.problems}), "damaged file")
-        raise PtsError(f"the warehouse has {count}; restore each from a copy, or remove a stray")
+        raise PtsError(
+            f"the warehouse has {count}; restore each, retract its run, or remove a stray"
+        )
+    if retracted := run_index(warehouse).retracted:
+        note(f"Not checked: {count_of(len(retracted), 'retracted run')}.")
     print(f"ok: {count_of(found.segments, 'segment')}, {count_of(found.rows, 'row')}")
 
 
 def compact(
     to: Annotated[Path, option("A new folder for the copy.")],
+    keep: Annotated[
+        list[str] | None,
+        option("Copy only this run, or tag:NAME, and what it needs.", metavar="RUN"),
+    ] = None,
+    drop: Annotated[
+        list[str] | None,
+        option("Leave out this run, or tag:NAME, and what needs it.", metavar="RUN"),
+    ] = None,
     warehouse_path: WarehouseOption = None,
 ) -> None:
-    """Write an equal warehouse with few files. The original stays as it is.
+    """Copy the warehouse, or chosen runs, into few files.
+
+    The original stays as it is. --keep and --drop may be repeated.
 
     \b
-    Example:
+    Examples:
       pts compact --to warehouse-compact
+      pts compact --keep baseline --to for-a-colleague
     """
-    from pts.store import compaction
+    from pts.store import copying
 
-    before, after = compaction.compact(Warehouse.open(warehouse_path), to)
+    run_ids, before, after = copying.compact(
+        Warehouse.open(warehouse_path), to, keep or (), drop or ()
+    )
     print(printable(f"{to} holds the rows of {count_of(before, 'segment')} in {after:,}."))
+    if keep or drop:
+        print(f"It has {count_of(len(run_ids), 'run')}: {' '.join(r[:12] for r in run_ids)}")

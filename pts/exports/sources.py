@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from pts.errors import PtsError, brief
 from pts.runners.run_graders import GraderId, graders_of, refuse_mixed_graders
 from pts.schema.events import MEASURED, CausalReasoningEvent
-from pts.store.runs import ADDS_TO_SOURCE, list_runs
+from pts.store.run_index import ADDS_TO_SOURCE
+from pts.store.runs import list_runs
 from pts.store.warehouse import Warehouse
 
 _REMEDY = "export one --run or file at a time"

@@ -6,7 +6,7 @@ from pathlib import Path
 from pts.replay.changes import Run, refuse_other_run
 from pts.schema.records import Manifest, RunRecord
 from pts.store.ledger import Segment
-from pts.store.runs import list_runs
+from pts.store.run_index import run_index
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
 
@@ -18,8 +18,9 @@ class Scratch(Warehouse):
     def __init__(self, folder: Path, original: Warehouse, run: Run) -> None:
         super().__init__(folder)
         self._original, self._run = original, run
-        self._earlier = {row["run_id"] for row in list_runs(original)[: run["run_number"] - 1]}
-        self._borrowed = [s for s in original.segments() if s.run_id in self._earlier]
+        index = run_index(original)
+        self._earlier = set(index.run_ids[: run["run_number"] - 1])
+        self._borrowed = [s for s in index.segments if s.run_id in self._earlier]
         self._first_sequence = original.next_sequence()
         # Runners then take the run as begun, and keep its date, which a chat template may print.
         begun = RunRecord(

@@ -15,8 +15,10 @@ from pts.reports.queries import Row, list_literal, results_of, rows_of, template
 from pts.reports.studies import StudyPage, study_page
 from pts.runners.studies.fits import KINDS as FIT_KINDS
 from pts.schema.events import EVENT_LATENT, MEASURED
-from pts.store.catalog import Connection, fetch, open_views
-from pts.store.runs import ADDS_TO_SOURCE, find_run, list_runs
+from pts.store.catalog import open_views
+from pts.store.duck import Connection, fetch
+from pts.store.run_index import ADDS_TO_SOURCE, run_index
+from pts.store.runs import find_run, list_runs
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten
 
@@ -93,10 +95,18 @@ def _verdict(trace: Row) -> str | None:
 @contextmanager
 def open_contents(warehouse: Warehouse, names: Sequence[str] = ()) -> Iterator["Contents"]:
     """Read the named runs, with those that belong with them. With no name, read them all."""
-    chosen = [find_run(warehouse, name) for name in names]
+    chosen = [
+        find_run(warehouse, name, or_retracted=True) for name in run_index(warehouse).select(names)
+    ]
+    index, ids = run_index(warehouse), [run["run_id"] for run in chosen]
     # Listed first, so that a run which finishes meanwhile is never shown as complete but short.
-    runs = list_runs(warehouse)
-    with open_views(warehouse) as connection:
+    is_all = not chosen or any(map(study_of, chosen))
+    runs = list_runs(warehouse, None if is_all and not index.retracted.intersection(ids) else ids)
+    runs = _with_relatives(chosen, runs) if chosen else runs
+    for run in (run for run in runs if run["status"] == "damaged"):
+        warehouse.files(segment for segment in index.segments if segment.run_id == run["run_id"])
+    shown = [run["run_id"] for run in runs] if chosen else None
+    with open_views(warehouse, runs=shown) as connection:
         yield Contents(warehouse, connection, chosen, runs)
 
 
@@ -122,7 +132,7 @@ class Contents:
         self, warehouse: Warehouse, connection: Connection, chosen: list[Row], runs: list[Row]
     ) -> None:
         self.warehouse, self.chosen, self._connection = warehouse, chosen, connection
-        self.runs = _with_relatives(chosen, runs) if chosen else runs
+        self.runs = runs
         self.statuses = {run["run_id"]: run["status"] for run in self.runs}
         self.outcomes = {run["run_id"]: run["outcome"] for run in self.runs if run["outcome"]}
         """The names of those that are not a right answer."""

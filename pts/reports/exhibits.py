@@ -9,7 +9,7 @@ from pts.reports import experiment_charts, inside_charts, loop_charts, trace_cha
 from pts.reports.queries import Result, Row, Within, results_of, template
 from pts.reports.specs import Spec
 from pts.schema.events import EMITTED
-from pts.store.catalog import Connection
+from pts.store.duck import Connection
 from pts.text import count_of
 
 CHARTS: dict[str, Spec] = {

@@ -10,7 +10,7 @@ from string import Template
 from typing import Any, NamedTuple
 
 from pts import sql
-from pts.store.catalog import Connection, fetch
+from pts.store.duck import Connection, fetch
 
 Row = dict[str, Any]
 Within = Mapping[str, Collection[str]]

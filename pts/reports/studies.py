@@ -7,7 +7,7 @@ from pts.errors import PtsError
 from pts.reports.exhibits import OF_A_STUDY, Exhibit
 from pts.reports.queries import Row
 from pts.runners.studies.report import report_of_runs
-from pts.store.catalog import Connection
+from pts.store.duck import Connection
 from pts.store.warehouse import Warehouse
 
 _VERDICTS = {

@@ -4,140 +4,134 @@ Views are made in memory on each open, over the absolute paths that the ledger l
 catalog would resolve paths against the working directory and could read the wrong store.
 """
 
-import glob
+import json
 import os
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
-
-import duckdb
+from functools import lru_cache
 
 from pts import sql
-from pts.errors import PtsError, first_line
-from pts.schema.tables import EVENT_TABLES, TABLES, Table
-from pts.store.ledger import Segment
+from pts.schema.tables import TABLES
+from pts.store.duck import Connection, blank_connection, explain_read_errors
+from pts.store.run_index import run_index
+from pts.store.stored_views import DERIVED, RUN_NAMES, StoredViews, tables_behind
 from pts.store.warehouse import PathLike, Warehouse
 
-Connection = duckdb.DuckDBPyConnection
-
-_ALL_KINDS = "events"
-"""The stored view over every event table, so that no SQL has to list the kinds."""
-
-_SCHEMA_TYPE = "map(varchar, struct(name varchar, type varchar, default_value varchar))"
-
-# The last two come when DuckDB's own message quotes bytes that are no text.
-_READ_ERRORS = (duckdb.Error, RuntimeError, UnicodeDecodeError)
-_NOT_OF_THE_DATA = (
-    *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException),
-    duckdb.InterruptException,
-)
+_RUN_NAMES_TYPE = [
+    {"run_id": "varchar", "name": "varchar", "is_latest": "bool", "is_shown": "bool"}
+]
 
 
-def connect(path: PathLike | None = None) -> Connection:
-    """Return a DuckDB connection with the views, over what is committed at this moment."""
-    return connect_views(Warehouse.open(path))
+def connect(path: PathLike | None = None, *, run: str | None = None) -> Connection:
+    """Return a DuckDB connection with the views. Each query sees what is committed as it starts.
 
-
-def connect_views(warehouse: Warehouse, names: Sequence[str] | None = None) -> Connection:
-    """Connect with the named views and those that they read; by default, all."""
+    With `run`, a name or id, the views hold only that run and those that belong with it.
+    """
+    warehouse = Warehouse.open(path)
+    run_id = "" if run is None else run_index(warehouse).find(run)
+    opened = sql.literal(json.dumps([str(warehouse.path), run_id, os.urandom(8).hex()]))
     connection = blank_connection()
-    try:
-        connection.execute(views_script(warehouse, names))
-    except _READ_ERRORS as error:
-        warehouse.refuse_damage(_tables_behind(names))
-        raise PtsError(f"cannot open {warehouse.path}: {first_line(error)}") from error
+    # DuckDB calls it as it binds a query. A cursor can outlive the connection that holds the
+    # function, so that must be one which is never freed.
+    connection.create_function("_stored", _stored)
+    connection.execute(
+        _script(
+            None,
+            text_of=lambda name: f"_stored({opened}, txid_current()::bigint, '{name}')",
+            query_of=lambda name: (
+                f"from query(_stored({opened}, txid_current()::bigint, '{name}'))"
+            ),
+            defer=True,
+        )
+    )
+    return connection
+
+
+def _stored(opened: str, transaction: int, name: str) -> str:
+    return _seen_by(opened, transaction).query(name)
+
+
+@lru_cache(maxsize=16)
+def _seen_by(opened: str, transaction: int) -> StoredViews:
+    """All the tables of one transaction are of one moment."""
+    path, run_id, _ = json.loads(opened)
+    warehouse = _handle(path, opened)
+    return _views_at(warehouse, len(warehouse.segments()), run_id)
+
+
+@lru_cache(maxsize=16)
+def _handle(path: str, opened: str) -> Warehouse:
+    return Warehouse(path)
+
+
+@lru_cache(maxsize=16)
+def _views_at(warehouse: Warehouse, segments: int, run_id: str) -> StoredViews:
+    return StoredViews(warehouse, [run_id] if run_id else None)
+
+
+def connect_views(
+    warehouse: Warehouse, names: Sequence[str] | None = None, runs: Collection[str] | None = None
+) -> Connection:
+    """Connect to what is committed now, with the named views and those that they read.
+
+    Given the ids of `runs`, they hold only what a query on those may need.
+    """
+    connection = blank_connection()
+    connection.execute(views_script(warehouse, names, runs, defer=True))
     return connection
 
 
 @contextmanager
-def open_views(warehouse: Warehouse, names: Sequence[str] | None = None) -> Iterator[Connection]:
+def open_views(
+    warehouse: Warehouse, names: Sequence[str] | None = None, runs: Collection[str] | None = None
+) -> Iterator[Connection]:
     """The same for the length of a block, in which a damaged segment is named."""
+    shown = run_index(warehouse).read_with(runs)
     with (
-        connect_views(warehouse, names) as connection,
-        explain_read_errors(warehouse, _tables_behind(names)),
+        connect_views(warehouse, names, runs) as connection,
+        explain_read_errors(warehouse, _stored_behind(names), shown),
     ):
         yield connection
 
 
-def _tables_behind(names: Sequence[str] | None) -> set[str]:
-    if names is None:
-        return {*TABLES, _ALL_KINDS}
-    tables = {table for definition in sql.definitions(names) for table in definition.tables}
-    tables |= {name.removeprefix("stored.") for name in names if name.startswith("stored.")}
-    return tables | ({table.name for table in EVENT_TABLES} if _ALL_KINDS in tables else set())
-
-
-def blank_connection() -> Connection:
-    # DuckDB's default is to spill large sorts into ./.tmp, which may be read-only.
-    spill = Path(tempfile.gettempdir()) / f"pts-{os.urandom(8).hex()}"
-    connection = duckdb.connect(config={"temp_directory": str(spill)})
-    connection.execute("set enable_progress_bar = false")
-    return connection
-
-
-def views_script(warehouse: Warehouse, names: Sequence[str] | None = None) -> str:
+def views_script(
+    warehouse: Warehouse,
+    names: Sequence[str] | None = None,
+    runs: Collection[str] | None = None,
+    *,
+    defer: bool = False,
+) -> str:
     """Return the SQL that creates the views, for any DuckDB client."""
-    by_table: dict[str, list[Segment]] = {name: [] for name in TABLES}
-    for segment in warehouse.segments():
-        by_table.setdefault(segment.table, []).append(segment)
-    definitions, needed = sql.definitions(names), _tables_behind(names)
+    query_of = StoredViews(warehouse, runs).query
+    return _script(names, lambda name: sql.literal(query_of(name)), query_of, defer=defer)
+
+
+def _stored_behind(names: Sequence[str] | None) -> set[str]:
+    if names is None:
+        return {*TABLES, *DERIVED}
+    tables = {table for definition in sql.definitions(names) for table in definition.tables}
+    return tables_behind(tables | {n.removeprefix("stored.") for n in names if "stored." in n})
+
+
+def _script(
+    names: Sequence[str] | None,
+    text_of: Callable[[str], str],
+    query_of: Callable[[str], str],
+    *,
+    defer: bool,
+) -> str:
+    """Binding every view takes seconds. With `defer`, each is bound only by a query on it."""
+    definitions, needed = sql.definitions(names), _stored_behind(names)
+    grains = {name: f"One row per stored row of {table.folder}/." for name, table in TABLES.items()}
+    stored = [
+        sql.Definition(
+            f"stored.{n}", "view", grain, f"create or replace view stored.{n} as {query_of(n)};"
+        )
+        for n, grain in (grains | DERIVED).items()
+        if n in needed
+    ]
     statements = ["create schema if not exists stored;"]
-    for name, table in TABLES.items():
-        if name in needed:
-            source = scan(table, warehouse.files(by_table[name]))
-            statements.append(f"create or replace view stored.{name} as {source};")
-            statements.append(
-                f"comment on view stored.{name} is 'One row per stored row of {table.folder}/.';"
-            )
-    if _ALL_KINDS in needed:
-        kinds = " union all by name ".join(f"from stored.{table.name}" for table in EVENT_TABLES)
-        statements.append(f"create or replace view stored.{_ALL_KINDS} as {kinds};")
-        statements.append(f"comment on view stored.{_ALL_KINDS} is 'One row per stored event.';")
-    return "\n".join([*statements, *(definition.script for definition in definitions)])
-
-
-def scan(table: Table, files: Sequence[str], *, with_filename: bool = False) -> str:
-    """Return a query for the rows of `files`, with the table's columns even if there are none.
-
-    A segment from before a column was declared gives null for it. Stating the schema does that
-    without `union_by_name`, which would open every file each time that a view is bound.
-    """
-    kinds = {**table.columns, **({"filename": "varchar"} if with_filename else {})}
-    if not files:
-        nulls = ", ".join(f'null::{kind} as "{name}"' for name, kind in kinds.items())
-        return f"select {nulls} where false"
-    columns = ", ".join(
-        f'"{name}"::json as "{name}"' if kind == "json" else f'"{name}"'
-        for name, kind in kinds.items()
-    )
-    # One cast of text binds faster than a map of struct expressions, and each view binds it again.
-    schema = ", ".join(
-        f'{name}={{name: {name}, type: "{kind.replace("json", "varchar")}", default_value: NULL}}'
-        for name, kind in table.columns.items()
-    )
-    # Unescaped, a warehouse at st[1]/ would read st1/.
-    paths = ", ".join(sql.literal(glob.escape(file)) for file in files)
-    options = f"schema = '{{{schema}}}'::{_SCHEMA_TYPE}, hive_partitioning = false"
-    return f"select {columns} from read_parquet([{paths}], {options})"
-
-
-def fetch(connection: Connection, query: str, *parameters: Any) -> list[dict[str, Any]]:
-    """Run one of our own queries and return its rows by column name."""
-    cursor = connection.execute(query, parameters)
-    names = [column[0] for column in cursor.description]
-    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
-
-
-@contextmanager
-def explain_read_errors(warehouse: Warehouse, tables: Collection[str]) -> Iterator[None]:
-    """DuckDB seldom names the file that it cannot decode, so the hashes are asked."""
-    try:
-        yield
-    except _READ_ERRORS as error:
-        if not isinstance(error, _NOT_OF_THE_DATA):
-            warehouse.refuse_damage(tables)
-        if isinstance(error, duckdb.IOException):
-            raise PtsError(first_line(error)) from error
-        raise
+    if any("_run_names()" in definition.body for definition in definitions):
+        known = f"from_json({text_of(RUN_NAMES)}, '{json.dumps(_RUN_NAMES_TYPE)}')"
+        statements.append(f"create or replace macro _run_names() as {known};")
+    return "\n".join([*statements, *(d.script(defer=defer) for d in (*stored, *definitions))])

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 
 from pts.errors import brief
 from pts.schema.tables import TABLES, Table
-from pts.store.catalog import Connection, blank_connection, fetch, scan
+from pts.store.duck import Connection, blank_connection, fetch
+from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
 
 UNCOMPARED = (
@@ -35,7 +36,7 @@ def compare_run(stored: Warehouse, again: Warehouse, run_id: str) -> Comparison:
                 [s for s in warehouse.segments() if (s.table, s.run_id) == (name, run_id)]
                 for warehouse in (stored, again)
             ]
-            if name == "runs" or not any(sides):
+            if name in ("runs", "run_labels") or not any(sides):
                 continue
             old, new = stored.files(sides[0], by_hash=True), again.files(sides[1])
             if difference := _first_difference(connection, table, old, new):

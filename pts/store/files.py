@@ -4,11 +4,14 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from pts.errors import PtsError
+
+_HELD = "held"
+"""Marks a temporary folder whose writer has taken its lock."""
 
 
 @contextmanager
@@ -29,40 +32,33 @@ def replace_file(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
     if not overwrite:
         refuse_existing(path)
     target = path.resolve()
-    temporary = _beside(target)
     with explain_write_errors(path):
         if path.exists() and not path.is_file():
             raise PtsError(f"{path} is not a regular file; name a file to write")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("wb") as file:
+        with _temporary_beside(target) as temporary:
+            with (temporary / "file").open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             if overwrite:
-                temporary.replace(target)
+                (temporary / "file").replace(target)
             else:  # unlike a rename, this fails if the name was taken meanwhile
-                target.hardlink_to(temporary)
-        finally:
-            temporary.unlink(missing_ok=True)
+                target.hardlink_to(temporary / "file")
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a folder that becomes `path` once it is written whole. `path` may be an empty one."""
     target = path.resolve()
-    temporary = _beside(target)
     with explain_write_errors(path):
         if not target.is_dir() or any(target.iterdir()):
             refuse_existing(path)
-        temporary.mkdir(parents=True)
-        try:
-            yield temporary
-            sync_folder(temporary)
-            temporary.rename(target)  # which fails on a folder that holds anything
+        with _temporary_beside(target) as temporary:
+            (folder := temporary / "folder").mkdir()
+            yield folder
+            sync_folder(folder)
+            folder.rename(target)  # which fails on a folder that holds anything
             sync_folder(target.parent)
-        finally:
-            shutil.rmtree(temporary, ignore_errors=True)
 
 
 def refuse_existing(path: Path) -> None:
@@ -75,8 +71,23 @@ def file_hash(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _beside(target: Path) -> Path:
-    return target.parent / f".{os.urandom(16).hex()}.tmp"
+@contextmanager
+def _temporary_beside(target: Path) -> Iterator[Path]:
+    """Yield a hidden folder, locked while it is in use. Remove any whose writer was killed."""
+    from filelock import FileLock, Timeout
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for held in target.parent.glob(f".pts-*.tmp/{_HELD}"):
+        with suppress(Timeout, OSError), FileLock(held.with_name("lock"), timeout=0):
+            shutil.rmtree(held.parent)
+    (temporary := target.parent / f".pts-{os.urandom(16).hex()}.tmp").mkdir()
+    try:
+        with FileLock(temporary / "lock"):
+            (temporary / _HELD).touch()
+            yield temporary
+            (temporary / _HELD).unlink()
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def sync_folder(folder: Path) -> None:

@@ -26,7 +26,7 @@ class Segment(NamedTuple):
     rows: int
     size: int
     sha256: str
-    units: Sequence[int] | None
+    units: tuple[int, int] | None
     """The first and last unit of work that its rows belong to, where the run numbers them."""
 
     @property
@@ -80,7 +80,10 @@ def _line(body: bytes) -> bytes:
 def _parse(line: bytes) -> list[Segment]:
     if _line(line.rpartition(_CHECKSUM)[0]) != line:
         raise ValueError("its checksum differs")
-    commit = [Segment(**entry) for entry in json.loads(line)["segments"]]
+    commit = [
+        Segment(**entry | {"units": entry["units"] and tuple(entry["units"])})
+        for entry in json.loads(line)["segments"]
+    ]
     if not all(_SEGMENT_PATH.fullmatch(segment.path) for segment in commit):
         raise ValueError("a path leaves the warehouse")
     return commit

@@ -3,15 +3,14 @@
 import hashlib
 import json
 import platform
-import shlex
 import subprocess
-import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from pts.store.typed_command import TYPED_COMMAND
 from pts.version import VERSION
 
 _PACKAGES = (
@@ -29,10 +28,8 @@ _PACKAGE_FOLDER = Path(__file__).parents[1]
 
 
 def provenance() -> dict[str, Any]:
-    script = Path(sys.argv[0])
-    program = script.parent.name if script.name == "__main__.py" else script.name
     return {
-        "command": shlex.join([program, *sys.argv[1:]]),
+        "command": TYPED_COMMAND.get(),
         "code_revision": _code_revision(),
         "packages": dict(_package_versions()),
     }

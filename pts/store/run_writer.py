@@ -16,15 +16,30 @@ from pts.schema.batches import RecordBatch
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import Manifest, Record, RunRecord, Status
 from pts.store.files import explain_write_errors
+from pts.store.run_index import run_index
 from pts.store.runs import run_rows
+from pts.store.warehouse import Warehouse
 from pts.store.writer import Units, Writer
 
 COMMIT_SECONDS = 10.0
 COMMIT_ROWS = 20_000
 
 
+def _lock(warehouse: Warehouse, run_id: str) -> FileLock:
+    return FileLock(warehouse.path / ".locks" / run_id)
+
+
+def is_at_work(warehouse: Warehouse, run_id: str) -> bool:
+    """Say whether a process has the run. One that was killed could not record its end."""
+    try:
+        with _lock(warehouse, run_id).acquire(blocking=False):
+            return False
+    except OSError:  # which a timeout is; in a read-only folder nothing can be told
+        return True
+
+
 class RunWriter:
-    """Marks a run `running` on entry, and `complete`, `stopped` or `failed` on exit.
+    """Marks a run `running`, and on exit `complete`, `stopped`, `interrupted` or `failed`.
 
     What one call to `add` brings is committed together. A complete run stays complete. A second
     process with the same run waits on entry for the first, so read what is stored only after it.
@@ -44,6 +59,7 @@ class RunWriter:
 
     def __enter__(self) -> Self:
         self.writer.warehouse.admit(self.manifest)
+        run_index(self.writer.warehouse).refuse_retracted(self.run_id)
         with ExitStack() as held:
             if not self.writer.holds_lock:  # the run's lock is always taken before the writers'
                 self._take_turn(held)
@@ -62,7 +78,7 @@ class RunWriter:
 
     def _take_turn(self, held: ExitStack) -> None:
         folder, name = self.writer.warehouse.path, self.run_id[:12]
-        lock = FileLock(folder / ".locks" / self.run_id)
+        lock = _lock(self.writer.warehouse, self.run_id)
         with explain_write_errors(folder):
             try:
                 held.enter_context(lock.acquire(blocking=False))
@@ -86,12 +102,14 @@ class RunWriter:
             ending: Status = "stopped" if self.stopped_by else "complete"
             self.mark("failed" if self.shortfall else ending, self.shortfall or self.stopped_by)
             return
-        reason = "interrupted" if isinstance(error, KeyboardInterrupt) else first_line(error)
         # On a full disk these fail too, and the first error is the one to report.
         with suppress(PtsError):
             self.flush()
         with suppress(PtsError):
-            self.mark("failed", reason)
+            if isinstance(error, KeyboardInterrupt):
+                self.mark("interrupted")
+            else:
+                self.mark("failed", first_line(error))
 
     def add(self, *records: Record | CausalReasoningEvent, unit: int) -> None:
         batch = RecordBatch(self.run_id)

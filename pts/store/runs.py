@@ -1,4 +1,4 @@
-"""Finding a run (by id, by a unique prefix, or as `latest`) and reading its rows."""
+"""Finding a run (by its name, a prefix of its id, or as `latest`) and reading its rows."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -6,16 +6,12 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from pts.errors import PtsError, brief
-from pts.schema.tables import TABLES
-from pts.store.catalog import (
-    Connection,
-    blank_connection,
-    explain_read_errors,
-    fetch,
-    open_views,
-    scan,
-)
+from pts.errors import PtsError
+from pts.schema.tables import EVENT_TABLES, TABLES
+from pts.store.catalog import open_views
+from pts.store.duck import Connection, blank_connection, explain_read_errors, fetch
+from pts.store.run_index import ADDS_TO_SOURCE, BRINGS_EVENTS, OF_RUNS, run_index
+from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
 
 if TYPE_CHECKING:
@@ -26,45 +22,41 @@ if TYPE_CHECKING:
 _R = TypeVar("_R", bound="Record")
 _T = TypeVar("_T")
 
-_LISTED = WeakKeyDictionary[Warehouse, tuple[int, list[dict[str, Any]]]]()
-"""Each handle's last listing, which holds until another segment of `runs` is committed."""
+_LISTED = WeakKeyDictionary[Warehouse, tuple[int, dict[str, dict[str, Any]]]]()
+"""Each handle's last listing, which holds until a run has another status or label."""
 
-ADDS_TO_SOURCE = (
-    "enrich",
-    "link",
-    "intervene",
-    "audit",
-    "pairs",
-    "what_if",
-    "probe",
-    "attention",
-    "discover",
-)
-"""The kinds of run that only add to another's tokens and sentences."""
-_STORED_EARLY = ("rollouts", "samples")
+_NOT_BY_UNIT = ("rollouts", "samples", "run_labels")
 
 
-def list_runs(warehouse: Warehouse) -> list[dict[str, Any]]:
-    """Return the rows of the `runs` view, in the order that the runs started."""
-    known = sum(segment.table == "runs" for segment in warehouse.segments())
+def list_runs(warehouse: Warehouse, around: Sequence[str] | None = None) -> list[dict[str, Any]]:
+    """Return rows of the `runs` view in the order that they started: by default, all in use.
+
+    `around` asks only for those that a query on these runs may need.
+    """
+    index = run_index(warehouse)
+    known, wanted = sum(len(index.by_table[table]) for table in OF_RUNS), index.read_with(around)
     if warehouse not in _LISTED or _LISTED[warehouse][0] != known:
-        with open_views(warehouse, ["runs"]) as connection:
-            _LISTED[warehouse] = known, fetch(connection, "select * from runs order by run_number")
-    return [
-        row | {name: json.loads(row[name]) for name in ("settings", "packages")}
-        for row in _LISTED[warehouse][1]
-    ]
+        _LISTED[warehouse] = known, {}
+    listed = _LISTED[warehouse][1]
+    if not listed.keys() >= wanted:
+        with open_views(warehouse, ["runs"], around) as connection:
+            listed |= {row["run_id"]: row for row in fetch(connection, "from runs")}
+    return [_parsed(listed[id_]) for id_ in index.run_ids if id_ in wanted and id_ in listed]
 
 
-def find_run(warehouse: Warehouse, name: str) -> dict[str, Any]:
-    runs = list_runs(warehouse)
-    matches = [run for run in runs if run["run_id"].startswith(name)]
-    if name == "latest":  # an export does not change what that means
-        matches = [run for run in runs if run["kind"] != "pairs"][-1:]
-    if not name or len(matches) != 1:
-        problem = f"{len(matches)} runs match" if matches else "no run matches"
-        raise PtsError(f"{problem} {brief(name)} in {warehouse.path}; `pts runs` lists their ids")
-    return matches[0]
+def find_run(warehouse: Warehouse, name: str, *, or_retracted: bool = False) -> dict[str, Any]:
+    index = run_index(warehouse)
+    run_id = index.find(name)
+    if not or_retracted:
+        index.refuse_retracted(run_id)
+    for run in (run for run in list_runs(warehouse, [run_id]) if run["run_id"] == run_id):
+        return run
+    raise PtsError(f"run {run_id[:12]} has no manifest in {warehouse.path}")
+
+
+def _parsed(row: dict[str, Any]) -> dict[str, Any]:
+    """A run whose manifest is damaged has no settings."""
+    return row | {name: json.loads(row[name] or "{}") for name in ("settings", "packages")}
 
 
 def run_with_effects(warehouse: Warehouse, name: str) -> dict[str, Any]:
@@ -77,30 +69,37 @@ def run_with_effects(warehouse: Warehouse, name: str) -> dict[str, Any]:
 
 def last_run_with(warehouse: Warehouse, kinds: Sequence[str], noun: str) -> str:
     """Return the id of the last run to have stored events of these kinds."""
-    holders = {segment.run_id for segment in warehouse.segments() if segment.table in kinds}
-    for run in reversed(list_runs(warehouse)):
-        if run["run_id"] in holders:
-            return str(run["run_id"])
+    index = run_index(warehouse)
+    holders = index.holders(*kinds) - index.retracted
+    for run_id in filter(holders.__contains__, reversed(index.run_ids)):
+        return run_id
     raise PtsError(f"no run in {warehouse.path} has {noun}")
 
 
 def earlier_attempt(warehouse: Warehouse, run_id: str) -> dict[str, Any]:
     """Return the run's row if it has begun. Refuse one whose exported events were imported here."""
-    earlier = next((run for run in list_runs(warehouse) if run["run_id"] == run_id), {})
-    query = "select run_id from stored.events where origin_run_id = ? limit 1"
-    if earlier.get("status") != "complete":
-        with open_views(warehouse, ["stored.events"]) as connection:
-            for row in fetch(connection, query, run_id):
-                raise PtsError(
-                    f"this run's events were already imported, as run {row['run_id'][:12]}, and "
-                    "would be stored twice; use another --warehouse or --seed"
-                )
+    index = run_index(warehouse)
+    index.refuse_retracted(run_id)
+    warehouse.files(segment for segment in index.segments if segment.run_id == run_id)
+    runs = list_runs(warehouse)
+    earlier = next((run for run in runs if run["run_id"] == run_id), {})
+    imports = {run["run_id"] for run in runs if run["kind"] in BRINGS_EVENTS}
+    for table in EVENT_TABLES if earlier.get("status") != "complete" else ():
+        own = (s for s in index.by_table[table.name] if s.run_id in imports)
+        if files := [warehouse.file(segment) for segment in own if not warehouse.damage(segment)]:
+            query = f"select run_id from ({scan(table, files)}) where origin_run_id = ? limit 1"
+            with blank_connection() as connection, explain_read_errors(warehouse, [table.name]):
+                for row in fetch(connection, query, run_id):
+                    raise PtsError(
+                        f"this run's events were already imported, as run {row['run_id'][:12]}, "
+                        "and would be stored twice; retract that, or use another --warehouse"
+                    )
     return earlier
 
 
 def units_done(warehouse: Warehouse, run_id: str) -> int:
     """Return how many units a run has finished. It stores them in order, after their rollouts."""
-    own = (s for s in warehouse.segments() if s.run_id == run_id and s.table not in _STORED_EARLY)
+    own = (s for s in warehouse.segments() if s.run_id == run_id and s.table not in _NOT_BY_UNIT)
     return max((segment.units[1] + 1 for segment in own if segment.units), default=0)
 
 

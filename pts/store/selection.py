@@ -12,7 +12,7 @@ from pts import sql
 from pts.errors import PtsError, brief
 from pts.schema.events import EMITTED, EVENT_LATENT, CausalReasoningEvent
 from pts.schema.rows import escape_surrogates
-from pts.store.catalog import blank_connection, fetch
+from pts.store.duck import blank_connection, fetch
 from pts.store.filters import EventFilter
 
 _SUMMARY_COLUMNS = pa.schema(

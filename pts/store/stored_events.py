@@ -13,13 +13,16 @@ from pts.schema.edges import Edge, attach_links, edges_by_event
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.rows import Row, escape_surrogates, from_row
 from pts.schema.tables import EVENT_TABLES
-from pts.store.catalog import connect_views, explain_read_errors, fetch, scan
+from pts.store.catalog import connect_views
+from pts.store.duck import explain_read_errors, fetch
 from pts.store.filters import EventFilter
-from pts.store.runs import find_run
+from pts.store.run_index import run_index
+from pts.store.scans import scan
 from pts.store.selection import Selection
 from pts.store.warehouse import Warehouse
 
 _CHUNK_ROWS = 5000
+_SNAPSHOTS_KEPT = 4
 _ALL_RUNS = "select *, sequence as place from everything"
 # A run's events are its own, and those that it brought after another run had stored them.
 _ONE_RUN = f"""
@@ -43,28 +46,42 @@ _QUERIED_FIELDS = [
 class Snapshot:
     """A connection to what was committed at one moment."""
 
-    def __init__(self, warehouse: Warehouse) -> None:
-        segments = warehouse.segments()
-        self.segment_count = len(segments)
+    def __init__(self, warehouse: Warehouse, run_id: str | None) -> None:
+        index, runs = run_index(warehouse), [run_id] if run_id else None
+        self._shown = index.read_with(runs)
+        segments = [segment for segment in index.segments if segment.run_id in self._shown]
+        self.segment_count = len(index.segments)
         self.tables = {segment.table for segment in segments}
-        self._event_files = {
-            table.name: [warehouse.file(s) for s in segments if s.table == table.name]
-            for table in EVENT_TABLES
-        }
+        self._event_segments = [s for s in segments if s.path.startswith("events/")]
+        self._inherits = bool(index.retracted) and "memberships" in self.tables
         views = ["stored.events", "stored.memberships", "stored.traces", "stored.links"]
         views += ["_as_confirmed", "_as_forked", "_passes"]
-        self._warehouse, self._connection = warehouse, connect_views(warehouse, views)
+        self._warehouse, self._connection = warehouse, connect_views(warehouse, views, runs)
         self._connection.execute("set global parquet_metadata_cache = true")  # files never change
 
     def fetch(self, query: str, *parameters: Any) -> list[Row]:
-        with self._connection.cursor() as cursor, explain_read_errors(self._warehouse, self.tables):
+        with (
+            self._connection.cursor() as cursor,
+            explain_read_errors(self._warehouse, self.tables, self._shown),
+        ):
             return fetch(cursor, query, *parameters)
+
+    @cached_property
+    def _event_files(self) -> dict[str, list[str]]:
+        return {
+            table.name: self._warehouse.files(
+                s for s in self._event_segments if s.table == table.name
+            )
+            for table in EVENT_TABLES
+        }
 
     def events_near(self, event_id: str) -> str:
         """Return a query for only the segments that may hold this id.
 
         Asking their Bloom filters takes a third of the time that opening each for a scan does.
         """
+        if self._inherits:
+            return Stored.source
         query = """
             select parse_filename(file_name) as name from parquet_bloom_probe(?, 'event_id', ?)
             where not bloom_filter_excludes"""
@@ -87,12 +104,14 @@ class Reader:
 
     def __init__(self, warehouse: Warehouse) -> None:
         self.warehouse = warehouse
-        self._snapshot: Snapshot | None = None
+        self._snapshots: dict[str | None, Snapshot] = {}
 
-    def snapshot(self) -> Snapshot:
-        if self._snapshot is None or self._snapshot.segment_count != len(self.warehouse.segments()):
-            self._snapshot = Snapshot(self.warehouse)
-        return self._snapshot
+    def snapshot(self, run_id: str | None) -> Snapshot:
+        kept = self._snapshots.get(run_id)
+        if kept is None or kept.segment_count != len(self.warehouse.segments()):
+            kept = Snapshot(self.warehouse, run_id)
+            self._snapshots = dict([*self._snapshots.items(), (run_id, kept)][-_SNAPSHOTS_KEPT:])
+        return kept
 
 
 @dataclass(frozen=True)
@@ -108,14 +127,16 @@ class Stored(Selection):
         return replace(self, filters=(*self.filters, condition))
 
     def of_run(self, name: str) -> "Stored":
-        run_id = find_run(self.reader.warehouse, name)["run_id"]
+        index = run_index(self.reader.warehouse)
+        run_id = index.find(name)
+        index.refuse_retracted(run_id)
         if self.run_id in (None, run_id):
             return replace(self, run_id=run_id)
         other = Stored(self.reader, run_id)
         return self.narrowed(EventFilter(predicate=lambda e: other.get(e.event_id) is not None))
 
     def __iter__(self) -> Iterator[CausalReasoningEvent]:
-        snapshot = self.reader.snapshot()
+        snapshot = self.reader.snapshot(self.run_id)
         query = f"select distinct place // {_CHUNK_ROWS} as chunk from selected order by chunk"
         for row in self._fetch(query, snapshot=snapshot):
             start = row["chunk"] * _CHUNK_ROWS
@@ -123,7 +144,7 @@ class Stored(Selection):
             yield from self._events(f"where {span} order by place", snapshot=snapshot)
 
     def get(self, event_id: str) -> CausalReasoningEvent | None:
-        snapshot, stored_id = self.reader.snapshot(), escape_surrogates(event_id)
+        snapshot, stored_id = self.reader.snapshot(self.run_id), escape_surrogates(event_id)
         near = replace(self, source=snapshot.events_near(stored_id))
         return next(near._events("where event_id = ?", stored_id, snapshot=snapshot), None)
 
@@ -170,7 +191,7 @@ class Stored(Selection):
         if not self._sql_is_exact():
             return super().figures()
         (figures,) = self._fetch(sql.query("summary"))
-        if "links" in self.reader.snapshot().tables and figures["total_events"]:
+        if "links" in self.reader.snapshot(self.run_id).tables and figures["total_events"]:
             figures["num_links"] += self._fetch(sql.query("unlisted_links"))[0]["links"]
         return figures
 
@@ -179,7 +200,7 @@ class Stored(Selection):
 
     def _sql_is_exact(self) -> bool:
         has_predicate = any(condition.predicate for condition in self.filters)
-        return not has_predicate and self._columns_are_current(self.reader.snapshot())
+        return not has_predicate and self._columns_are_current(self.reader.snapshot(self.run_id))
 
     def _columns_are_current(self, snapshot: Snapshot) -> bool:
         changed = snapshot.runs_with_changed_arrivals
@@ -187,7 +208,7 @@ class Stored(Selection):
 
     def _fetch(self, query: str, *parameters: Any, snapshot: Snapshot | None = None) -> list[Row]:
         """Run a query over `selected`."""
-        snapshot = snapshot or self.reader.snapshot()
+        snapshot = snapshot or self.reader.snapshot(self.run_id)
         # Without a run, a later arrival only adds metadata and links, which no filter reads.
         can_filter = self.run_id is None or self._columns_are_current(snapshot)
         conditions = [c for f in self.filters for c in f.conditions()] if can_filter else []
@@ -204,7 +225,7 @@ class Stored(Selection):
     def _events(
         self, clause: str, *parameters: Any, snapshot: Snapshot | None = None
     ) -> Iterator[CausalReasoningEvent]:
-        snapshot = snapshot or self.reader.snapshot()
+        snapshot = snapshot or self.reader.snapshot(self.run_id)
         rows = self._fetch(f"select * from selected {clause}", *parameters, snapshot=snapshot)
         texts = _trace_texts(snapshot, rows)
         arrivals, links = self._later_arrivals(snapshot, rows), self._links(snapshot, rows)

@@ -1,14 +1,17 @@
 """`pts verify`: are the files those that were committed, and do their rows fit together?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pts import sql
 from pts.schema.tables import EVENT_TABLES, TABLES
-from pts.store.catalog import blank_connection, fetch, scan
+from pts.store.duck import Connection, blank_connection, fetch
 from pts.store.ledger import Segment
+from pts.store.run_index import run_index
+from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
 
 _MEMORY_LIMIT = "600MB"  # past this, DuckDB spills to the temporary folder
@@ -31,6 +34,8 @@ _REFERENCES = (
     ("assessments", _SAMPLE, "samples", _SAMPLE),
     ("runs", "source_run_id", "runs", "run_id"),
 )
+_TARGETS = (*_EVENTS, "traces", "samples", "runs")
+_READ_TRACES = ("experiments", "tracks", "suppressions", "forced_points")
 
 
 class Problem(NamedTuple):
@@ -54,16 +59,66 @@ class _Check(NamedTuple):
     description: str
 
 
-def verify(warehouse: Warehouse) -> Verification:
-    segments = warehouse.segments()
+def verify(warehouse: Warehouse, run_ids: Collection[str] | None = None) -> Verification:
+    """Check these runs; by default, all that are not retracted."""
+    index = run_index(warehouse)
+    chosen = index.read_with(None) if run_ids is None else set(run_ids)
+    segments = [segment for segment in index.segments if segment.run_id in chosen]
     with ThreadPoolExecutor() as pool:
         damages = pool.map(lambda segment: warehouse.damage(segment, by_hash=True), segments)
         damaged = [(s, damage) for s, damage in zip(segments, damages, strict=True) if damage]
     unchecked = {segment.table for segment, _ in damaged}
     problems = [Problem(warehouse.file(segment), damage) for segment, damage in damaged]
-    problems += _strays(warehouse)
-    problems += _row_problems(warehouse, segments, unchecked)
+    problems += _strays(warehouse) if run_ids is None else ()
+    checked = [s for s in segments if s.table not in unchecked and s.run_id not in index.retracted]
+    others = _sound(warehouse, (s for s in index.segments if s.table in _TARGETS), but=checked)
+    with _row_views(warehouse, checked, [*checked, *others]) as connection:
+        problems += _row_problems(connection, unchecked)
     return Verification(len(segments), sum(s.rows for s in segments), problems, sorted(unchecked))
+
+
+def runs_needed(warehouse: Warehouse) -> set[tuple[str, str]]:
+    """Return each run with each other run that holds something which its rows refer to."""
+    index = run_index(warehouse)
+    needs = {(run_id, source) for run_id, (_, source) in index.origins.items() if source}
+    references = [r for r in _REFERENCES if r[0] not in ("memberships", "assessments", "runs")]
+    references += [(table, "trace_id", "traces", "trace_id") for table in _READ_TRACES]
+    tables = {*_TARGETS, *(rows.split()[0] for rows, *_ in references)}
+    sound = _sound(warehouse, (s for s in index.segments if s.table in tables))
+    with _row_views(warehouse, sound, sound) as connection:
+        for rows, column, target, known in references:
+            query = f"""
+                select distinct own.run_id, other.run_id
+                from (select run_id, {column} as name from {rows}) as own
+                inner join any_{target} as other on other.{known} = own.name"""
+            needs.update(connection.execute(query).fetchall())
+    return needs
+
+
+def _sound(
+    warehouse: Warehouse, segments: Iterable[Segment], but: Iterable[Segment] = ()
+) -> list[Segment]:
+    known = set(but)
+    return [s for s in segments if s not in known and not warehouse.damage(s, by_hash=True)]
+
+
+@contextmanager
+def _row_views(
+    warehouse: Warehouse, checked: Sequence[Segment], targets: Sequence[Segment]
+) -> Iterator[Connection]:
+    """A table's view has the rows to check. Its any_… view has all that they may refer to."""
+    with blank_connection() as connection:
+        connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'")
+        for prefix, segments, names in (("", checked, TABLES), ("any_", targets, _TARGETS)):
+            create = f"create view {prefix}{{}} with (defer_binding) as "
+            for name in names:
+                files = [warehouse.file(s) for s in segments if s.table == name]
+                connection.execute(
+                    create.format(name) + scan(TABLES[name], files, with_filename=True)
+                )
+            kinds = " union all by name ".join(f"from {prefix}{name}" for name in _EVENTS)
+            connection.execute(create.format("events") + kinds)
+        yield connection
 
 
 def _strays(warehouse: Warehouse) -> Iterator[Problem]:
@@ -75,25 +130,16 @@ def _strays(warehouse: Warehouse) -> Iterator[Problem]:
         yield Problem(str(file), "is not in the ledger: a stray, which only other readers see")
 
 
-def _row_problems(
-    warehouse: Warehouse, segments: Sequence[Segment], unchecked: set[str]
-) -> Iterator[Problem]:
-    with blank_connection() as connection:
-        connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'")
-        for name, table in TABLES.items():
-            own = [s for s in segments if s.table == name and name not in unchecked]
-            source = scan(table, warehouse.files(own), with_filename=True)
-            connection.execute(f"create view {name} as {source}")
-        connection.execute(f"create view events as from {' union all by name from '.join(_EVENTS)}")
-        for check in _checks():
-            if unchecked.isdisjoint(check.tables):
-                query = f"""
-                    select filename, count(*) as n, min(name::varchar) as name
-                    from ({check.query}) group by filename order by filename"""
-                for row in fetch(connection, query):
-                    rows = f"{row['n']:,} rows" if row["n"] > 1 else "a row"
-                    description = f"has {rows} {check.description}, such as {row['name']}"
-                    yield Problem(row["filename"], description)
+def _row_problems(connection: Connection, unchecked: set[str]) -> Iterator[Problem]:
+    for check in _checks():
+        if unchecked.isdisjoint(check.tables):
+            query = f"""
+                select filename, count(*) as n, min(name::varchar) as name
+                from ({check.query}) group by filename order by filename"""
+            for row in fetch(connection, query):
+                rows = f"{row['n']:,} rows" if row["n"] > 1 else "a row"
+                description = f"has {rows} {check.description}, such as {row['name']}"
+                yield Problem(row["filename"], description)
 
 
 def _checks() -> Iterator[_Check]:
@@ -111,7 +157,7 @@ def _checks() -> Iterator[_Check]:
     for rows, columns, target, known in _REFERENCES:
         query = f"""
             select filename, name from (select filename, ({columns}) as name from {rows})
-            anti join (select hash(({known})) as known from {target}) on known = hash(name)
+            anti join (select hash(({known})) as known from any_{target}) on known = hash(name)
             where name is not null"""
         tables = [*_tables(rows.split()[0]), *_tables(target)]
         yield _Check(tables, query, f"whose {columns} is not among the {target}")

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 FORMAT_FILE = "format.json"
+DAMAGED = "is damaged: the segment"
 # What a folder may hold before its first commit.
 _SCAFFOLD = {"README.md", "staging", "ledger.jsonl"}
 
@@ -115,15 +116,17 @@ class Warehouse:
         files = []
         for segment in segments:
             if problem := self.damage(segment, by_hash=by_hash):
-                raise PtsError(
-                    f"the segment {self.file(segment)} {problem}. Restore it from a copy; "
-                    "`pts verify` lists all that is damaged"
-                )
+                raise PtsError(self.complaint(segment, problem))
             files.append(self.file(segment))
         return files
 
-    def refuse_damage(self, tables: Collection[str]) -> None:
-        self.files((s for s in self.segments() if s.table in tables), by_hash=True)
+    def complaint(self, segment: Segment, problem: str) -> str:
+        run = segment.run_id[:12]
+        return (
+            f"run {run} {DAMAGED} {self.file(segment)} {problem}. Restore it from a copy, choose "
+            f"another run, or set this one aside with `pts runs {run} --retract`; "
+            "`pts verify` lists all that is damaged"
+        )
 
     def damage(self, segment: Segment, *, by_hash: bool = False) -> str | None:
         """Say how the file differs from what was committed, if it does."""

@@ -23,10 +23,12 @@ from pts.schema.batches import RecordBatch
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import Record
 from pts.schema.tables import EVENT_TABLES, FORMAT_VERSION, TABLES, Table
-from pts.store.catalog import blank_connection, explain_read_errors, scan
+from pts.store.duck import blank_connection, explain_read_errors
 from pts.store.files import explain_write_errors, replace_file, sync_folder
 from pts.store.id_index import IdIndex
 from pts.store.ledger import Segment
+from pts.store.run_index import run_index
+from pts.store.scans import scan
 from pts.store.warehouse import FORMAT_FILE, Warehouse
 
 Units = tuple[int, int]
@@ -49,7 +51,7 @@ class Writer:
         self.warehouse = warehouse
         self._root = warehouse.path
         self._staged: list[Segment] | None = None
-        self._next_sequence = 0
+        self.next_sequence = 0
         self._index = IdIndex()
 
     @property
@@ -67,7 +69,7 @@ class Writer:
             with FileLock(self._root / ".lock"):
                 self._create()
                 self._settle()
-                self._next_sequence = self.warehouse.next_sequence()
+                self.next_sequence = self.warehouse.next_sequence()
                 self._staged = []
                 try:
                     yield
@@ -79,10 +81,16 @@ class Writer:
                     self._staged = None
                     self._settle()
 
-    def append(self, run_id: str, records: Iterable[Record | CausalReasoningEvent]) -> int:
+    def append(
+        self,
+        run_id: str,
+        records: Iterable[Record | CausalReasoningEvent],
+        *,
+        units: Units | None = None,
+    ) -> int:
         batch = RecordBatch(run_id)
         batch.add(*records)
-        return self.append_tables(run_id, batch.tables())
+        return self.append_tables(run_id, batch.tables(), units=units)
 
     def append_tables(
         self,
@@ -98,24 +106,32 @@ class Writer:
         """
         of = {name: units[name] if isinstance(units, dict) else units for name in tables}
         with self.transaction():
-            new = {n: self._unstored(TABLES[n], run_id, rows, of[n]) for n, rows in tables.items()}
+            new = {n: self.unstored(TABLES[n], run_id, rows, of[n]) for n, rows in tables.items()}
             for name, rows in self._numbered(new).items():
                 if len(rows):
                     self._stage(TABLES[name], run_id, rows, of[name])
         return sum(map(len, new.values()))
 
     def copy_in(self, table: Table, run_id: str, rows: pa.Table, units: Units | None) -> None:
-        """Store another warehouse's rows as they are, with their own sequence numbers."""
+        """Store another warehouse's rows as they are, with the sequence numbers that they have."""
         with self.transaction():
             self._stage(table, run_id, rows, units)
+            self.next_sequence += len(rows) * ("sequence" in table.columns)
 
-    def stored_events(self, ids: Sequence[str]) -> list[pa.Table]:
-        """Return the rows, this transaction's included, of the events with these ids."""
+    def stored_events(self, ids: Sequence[str], *, staged: bool = True) -> list[pa.Table]:
+        """Return these events' rows in the runs in use. `staged` includes this commit's."""
         kinds = {table.name for table in EVENT_TABLES}
-        segments = {s.path: (s, file) for s, file in self._segments(lambda s: s.table in kinds)}
+        retracted = run_index(self.warehouse).retracted
+        in_use = self._segments(lambda s: s.table in kinds and s.run_id not in retracted)
+        segments = {
+            s.path: (s, file) for s, file in in_use if staged or not file.endswith(".staged")
+        }
+        if not segments:
+            return []
         if len(ids) >= _INDEX_FROM:
             files = {path: file for path, (_, file) in segments.items()}
-            segments = {path: segments[path] for path in self._index.candidates(ids, files)}
+            likely = self._index.candidates(ids, files)
+            segments = {path: found for path, found in segments.items() if path in likely}
         found = []
         for table in EVENT_TABLES:
             if files_of_kind := [file for s, file in segments.values() if s.table == table.name]:
@@ -142,7 +158,9 @@ class Writer:
                 f"select {names} from ({scan(table, files)}) as own semi join wanted on {same}"
             ).to_arrow_table()
 
-    def _unstored(self, table: Table, run_id: str, rows: pa.Table, units: Units | None) -> pa.Table:
+    def unstored(self, table: Table, run_id: str, rows: pa.Table, units: Units | None) -> pa.Table:
+        """Return the rows whose keys the run does not hold. Other values are an error."""
+
         def may_repeat(segment: Segment) -> bool:
             is_own = (segment.table, segment.run_id) == (table.name, run_id)
             return is_own and segment.may_hold(units)
@@ -173,8 +191,8 @@ class Writer:
         if not ordered:
             return tables
         orders = np.concatenate([rows["sequence"].to_numpy() for rows in ordered.values()])
-        numbers = orders.argsort(kind="stable").argsort(kind="stable") + self._next_sequence
-        self._next_sequence += len(numbers)
+        numbers = orders.argsort(kind="stable").argsort(kind="stable") + self.next_sequence
+        self.next_sequence += len(numbers)
         for name, rows in ordered.items():
             own, numbers = numbers[: len(rows)], numbers[len(rows) :]
             place = rows.schema.get_field_index("sequence")

@@ -12,7 +12,8 @@ from pts.errors import PtsError, brief
 from pts.ingest.edits import Asking, EditKind
 from pts.runners.grading.canonical.answers import canonical_answer
 from pts.schema.records import Trace
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.runs import last_run_with, run_records, run_with_effects
 from pts.store.warehouse import Warehouse
 from pts.text import count_of

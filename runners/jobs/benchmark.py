@@ -16,7 +16,8 @@ from pts.runners.job_settings import BankSettings
 from pts.runners.jobs.sample import Bank
 from pts.runners.observer import Observer, Relay
 from pts.runners.question_job import Asked
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 

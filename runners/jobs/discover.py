@@ -35,7 +35,8 @@ from pts.runners.steering.directions import matched_pairs, mean_difference, pivo
 from pts.runners.steering.settings import DiscoverSettings
 from pts.schema.ids import derive_seed
 from pts.schema.inside import Direction, SteeringTrial
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.run_writer import RunWriter
 from pts.store.runs import find_run, run_rows
 from pts.store.warehouse import Warehouse

@@ -12,7 +12,8 @@ from pts.runners.backends.local.distribution import next_tokens
 from pts.runners.models.anatomy import Anatomy
 from pts.runners.models.loading import LanguageModel, explain_out_of_memory
 from pts.runners.settings import SamplingSettings
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.warehouse import Warehouse
 
 Directions = dict[int, tuple[Tensor, float]]

@@ -7,7 +7,8 @@ import torch
 
 from pts.runners.steering.vectors import Vector, save_vector
 from pts.schema.inside import Direction
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.files import replace_file
 from pts.store.runs import find_run, run_records
 from pts.store.warehouse import Warehouse

@@ -18,7 +18,7 @@ from pts.ingest.ruletaker import World, without_depth
 from pts.runners.bootstrap import FEWEST_CLUSTERS, mean_interval
 from pts.runners.studies.comparison import DRAWS, SEED
 from pts.runners.studies.shortcuts import NOT, WordCounts, words_of
-from pts.store.catalog import blank_connection, fetch
+from pts.store.duck import blank_connection, fetch
 
 _FOLDS = 5
 _SHOWN_WORDS = 10
@@ -102,7 +102,7 @@ class _Audited:
         rows = pa.table({"accuracy": right, "group_key": 2 * self.has(word) + self.labels})
         with blank_connection() as connection:
             connection.register("answers", rows)
-            connection.execute(sql.definitions(["macro_accuracy"])[0].script)
+            connection.execute(sql.definitions(["macro_accuracy"])[0].body)
             query = """
                 with one as (select *, 0 as run_id, 0 as model_id, 0 as condition, 0 as split
                     from answers)

@@ -16,7 +16,8 @@ from pts.errors import PtsError, brief
 from pts.runners.bootstrap import mean_interval
 from pts.runners.run_changes import changed_examples
 from pts.schema.scales import reaches
-from pts.store.catalog import Connection, fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import Connection, fetch
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 

@@ -12,7 +12,8 @@ from pts.runners.studies.folder import Study, is_this_code
 from pts.runners.studies.plan import SHIFT, Plan
 from pts.runners.studies.shortcuts import SHORTCUTS
 from pts.schema.scales import reaches
-from pts.store.catalog import Connection, fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import Connection, fetch
 from pts.store.runs import list_runs
 from pts.store.warehouse import Warehouse
 

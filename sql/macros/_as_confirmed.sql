@@ -3,10 +3,10 @@
 -- forced answers, sets it aside with no size to be ranked by. CausalReasoningEvent has the same.
 create or replace macro _as_confirmed(stored_events) as table
 with directions as (
-    select event_id, if(max(sign) > 0, 'positive', 'negative') as direction
+    select run_id, event_id, if(max(sign) > 0, 'positive', 'negative') as direction
     from stored.decisions
     where event_id is not null and canonical_answer is null
-    group by event_id
+    group by run_id, event_id
 ),
 directed as (
     select found.* replace (
@@ -16,7 +16,7 @@ directed as (
         )) as tags
     )
     from query_table(stored_events) as found
-    left join directions on directions.event_id = found.event_id
+    left join directions on directions.run_id = found.run_id and directions.event_id = found.event_id
 ),
 judged as (
     select

@@ -1,9 +1,9 @@
--- One row per run, oldest first: what `pts runs` prints. events includes those that a run
--- brought after another had stored them.
+-- One row per run, oldest first: what `pts runs` prints. events includes those that a run brought
+-- after another had stored them. It is null for a retracted run, and for the damaged runs in $1.
 with held as (
-    select run_id, event_id from events
+    select run_id, event_id from stored.events where not list_contains($1::varchar[], run_id)
     union
-    select run_id, event_id from memberships
+    select run_id, event_id from stored.memberships where not list_contains($1::varchar[], run_id)
 ),
 counts as (
     select
@@ -21,7 +21,11 @@ select
     runs.model_id,
     runs.dataset_id,
     runs.grader,
-    coalesce(counts.events, 0) as events
+    if(runs.is_retracted or runs.status = 'damaged', null, coalesce(counts.events, 0)) as events,
+    runs.name,
+    runs.tags,
+    runs.is_retracted,
+    runs.settings
 from runs
 left join counts on counts.run_id = runs.run_id
 order by runs.run_number

@@ -18,7 +18,8 @@ points as (
         unnest(curve.lows) as prob_low,
         unnest(curve.highs) as prob_high
     from stored.answer_curves as curve
-    inner join stored.traces as traces on traces.trace_id = curve.trace_id
+    inner join stored.read_traces as traces
+        on traces.reader_id = curve.run_id and traces.trace_id = curve.trace_id
     left join own
         on own.run_id = curve.run_id
         and own.trace_id = curve.trace_id

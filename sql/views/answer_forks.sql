@@ -36,4 +36,5 @@ select
     coalesce(forks.context, left(traces.text, forks.context_end)) as context
 from _as_forked('stored.answer_fork') as forks
 left join runs on runs.run_id = forks.run_id
-left join stored.traces as traces on traces.trace_id = forks.trace_id;
+left join stored.read_traces as traces
+    on traces.reader_id = forks.run_id and traces.trace_id = forks.trace_id;

@@ -23,5 +23,6 @@ select
     coalesce(decision.is_span, false) as is_span,
     decision.canonical_answer
 from stored.decisions as decision
-left join stored.traces as traces on traces.trace_id = decision.trace_id
+left join stored.read_traces as traces
+    on traces.reader_id = decision.run_id and traces.trace_id = decision.trace_id
 left join runs on runs.run_id = decision.run_id;

@@ -41,4 +41,5 @@ select
     spans.is_set_aside
 from _as_confirmed('stored.decisive_span') as spans
 left join runs on runs.run_id = spans.run_id
-left join stored.traces as traces on traces.trace_id = spans.trace_id;
+left join stored.read_traces as traces
+    on traces.reader_id = spans.run_id and traces.trace_id = spans.trace_id;

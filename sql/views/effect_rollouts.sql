@@ -15,7 +15,8 @@ with sides as (
         unnest(['before', 'after']) as side,
         unnest([decision.before_prefix_id, decision.after_prefix_id]) as prefix_id
     from stored.decisions as decision
-    inner join stored.traces as traces on traces.trace_id = decision.trace_id
+    inner join stored.read_traces as traces
+        on traces.reader_id = decision.run_id and traces.trace_id = decision.trace_id
     inner join runs on runs.run_id = decision.run_id
     left join stored.sentences as sentence
         on decision.granularity = 'sentence'

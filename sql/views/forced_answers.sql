@@ -44,7 +44,8 @@ select
     batches.answer,
     batches.answer_share
 from stored.forced_points as point
-inner join stored.traces as traces on traces.trace_id = point.trace_id
+inner join stored.read_traces as traces
+    on traces.reader_id = point.run_id and traces.trace_id = point.trace_id
 inner join batches
     on batches.run_id = point.run_id
     and batches.question_index = traces.question_index

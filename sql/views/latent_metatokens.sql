@@ -36,4 +36,5 @@ select
     latents.is_shared
 from stored.latent_metatoken as latents
 left join runs on runs.run_id = latents.run_id
-left join stored.traces as traces on traces.trace_id = latents.trace_id;
+left join stored.read_traces as traces
+    on traces.reader_id = latents.run_id and traces.trace_id = latents.trace_id;

@@ -43,4 +43,5 @@ select
     tokens.is_set_aside
 from _as_confirmed('stored.pivotal_token') as tokens
 left join runs on runs.run_id = tokens.run_id
-left join stored.traces as traces on traces.trace_id = tokens.trace_id;
+left join stored.read_traces as traces
+    on traces.reader_id = tokens.run_id and traces.trace_id = tokens.trace_id;

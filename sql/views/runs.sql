@@ -1,22 +1,27 @@
 -- One row per run, with its last status and the manifest of its last attempt. outcome names what
--- its `success` columns say, where that is not a right answer.
+-- its `success` columns say, where that is not a right answer. A run that is retracted, or made from
+-- one, is in no other view.
 create or replace view runs as
 with histories as (
     select
-        run_id,
-        min(sequence) as first_sequence,
-        max(sequence) as last_sequence,
-        min(recorded_at) as started_at
+        *,
+        min(recorded_at) over run as started_at,
+        max(error) filter (status = 'damaged') over run as damage
     from stored.runs
-    group by run_id
+    window run as (partition by run_id)
+    qualify row_number() over (run order by sequence desc nulls last) = 1
 )
 select
     latest.run_id,
-    row_number() over (order by histories.first_sequence) as run_number,
+    facts.run_number,
     latest.kind,
-    latest.status,
-    latest.error,
-    histories.started_at,
+    case
+        when latest.damage is not null then 'damaged'
+        when latest.error = 'interrupted' then 'interrupted'
+        else latest.status
+    end as status,
+    coalesce(latest.damage, nullif(latest.error, 'interrupted')) as error,
+    latest.started_at,
     latest.recorded_at as updated_at,
     latest.source_run_id,
     latest.command,
@@ -35,6 +40,10 @@ select
     latest.code_revision,
     latest.settings,
     latest.packages,
-    latest.settings ->> 'outcome_name' as outcome
-from histories
-inner join stored.runs as latest on latest.sequence = histories.last_sequence;
+    latest.settings ->> 'outcome_name' as outcome,
+    facts.name,
+    facts.tags,
+    facts.is_retracted,
+    facts.retracted_for
+from histories as latest
+inner join stored.run_facts as facts on facts.run_id = latest.run_id;

@@ -33,5 +33,6 @@ select
     coalesce(runs.settings ->> 'outcome', 'success') as follows
 from stored.searches as searched
 left join decided using (run_id, trace_id, granularity)
-left join stored.traces as traces on traces.trace_id = searched.trace_id
+left join stored.read_traces as traces
+    on traces.reader_id = searched.run_id and traces.trace_id = searched.trace_id
 left join runs on runs.run_id = searched.run_id;

@@ -30,7 +30,8 @@ moves as (
         runs.status as run_status,
         runs.source_run_id
     from stored.suppressions as sentence
-    inner join stored.traces as traces on traces.trace_id = sentence.trace_id
+    inner join stored.read_traces as traces
+        on traces.reader_id = sentence.run_id and traces.trace_id = sentence.trace_id
     inner join runs on runs.run_id = sentence.run_id
     left join stored.curves as curve on (curve.run_id, curve.trace_id) = (runs.source_run_id, sentence.trace_id)
 )

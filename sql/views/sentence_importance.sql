@@ -23,7 +23,8 @@ answered as (
             coalesce(rollout.canonical_answer, rollout.answer)
         end as wrong_answer
     from sides
-    inner join stored.traces as traces on traces.trace_id = sides.trace_id
+    inner join stored.read_traces as traces
+        on traces.reader_id = sides.run_id and traces.trace_id = sides.trace_id
     inner join stored.rollouts as rollout
         on rollout.run_id = sides.run_id
         and rollout.question_index = traces.question_index

@@ -12,7 +12,8 @@ select
     sentence.samples is not null as is_measured,
     anchors.event_id
 from stored.sentences as sentence
-left join stored.traces as traces on traces.trace_id = sentence.trace_id
+left join stored.read_traces as traces
+    on traces.reader_id = sentence.run_id and traces.trace_id = sentence.trace_id
 left join stored.thought_anchor as anchors
     on anchors.run_id = sentence.run_id
     and anchors.trace_id = sentence.trace_id

@@ -19,7 +19,8 @@ with points as (
         unnest(curve.samples) as rollouts,
         unnest(curve.successes) as successes
     from stored.curves as curve
-    inner join stored.traces as traces on traces.trace_id = curve.trace_id
+    inner join stored.read_traces as traces
+        on traces.reader_id = curve.run_id and traces.trace_id = curve.trace_id
 )
 select
     points.run_id,

@@ -42,4 +42,5 @@ select
     anchors.is_set_aside
 from _as_confirmed('stored.thought_anchor') as anchors
 left join runs on runs.run_id = anchors.run_id
-left join stored.traces as traces on traces.trace_id = anchors.trace_id;
+left join stored.read_traces as traces
+    on traces.reader_id = anchors.run_id and traces.trace_id = anchors.trace_id;

@@ -15,7 +15,8 @@ with points as (
             track.positions, lambda p: list_contains(traces.token_ids[p + 1:p + 2], track.token_id)
         )) as is_written
     from stored.tracks as track
-    inner join stored.traces as traces on traces.trace_id = track.trace_id
+    inner join stored.read_traces as traces
+        on traces.reader_id = track.run_id and traces.trace_id = track.trace_id
 )
 select
     points.run_id,

@@ -79,5 +79,5 @@ left join (
     from stored.answer_curves
     inner join searched using (run_id, trace_id, canonical_answer)
 ) as own using (run_id, trace_id)
-left join (select * exclude (run_id) from stored.traces) as traces using (trace_id)
+left join (select * rename (reader_id as run_id) from stored.read_traces) as traces using (run_id, trace_id)
 left join runs using (run_id);

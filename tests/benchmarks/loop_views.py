@@ -31,8 +31,8 @@ def build(folder, examples=EXAMPLES, *, with_transitions=False):
     from pts.schema.records import Manifest
     from pts.schema.rows import arrow_schema
     from pts.schema.tables import TABLES
-    from pts.store.catalog import scan
     from pts.store.run_writer import RunWriter
+    from pts.store.scans import scan
     from pts.store.warehouse import Warehouse
     from pts.store.writer import Writer
 

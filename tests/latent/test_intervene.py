@@ -10,7 +10,8 @@ from pts.runners.observer import Observer
 from pts.runners.search.estimates import Effect, Estimate
 from pts.runners.settings import BackendSettings, SamplingSettings
 from pts.schema.records import Intervention
-from pts.store.catalog import fetch, open_views
+from pts.store.catalog import open_views
+from pts.store.duck import fetch
 from pts.store.warehouse import Warehouse
 from tests import toys
 from tests.samples import store, write_jsonl

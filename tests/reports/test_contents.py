@@ -9,7 +9,7 @@ import pts
 from pts.reports import html_report
 from pts.reports.contents import open_contents
 from pts.schema.records import Audit
-from pts.store.catalog import fetch
+from pts.store.duck import fetch
 from pts.store.warehouse import Warehouse
 from tests.reports import warehouses
 from tests.reports.warehouses import data_of, pivot, records_of, store_run, trace

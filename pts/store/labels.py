@@ -1,0 +1,91 @@
+"""Naming, tagging and retracting a run. Each appends a row, so each can be undone."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pts.errors import PtsError, brief
+from pts.schema.records import RunLabel
+from pts.schema.tables import EVENT_TABLES
+from pts.store.duck import blank_connection, fetch
+from pts.store.run_index import RunIndex, run_index
+from pts.store.scans import scan
+from pts.store.warehouse import Warehouse
+from pts.store.writer import Writer
+
+_WORD = re.compile(r"\w[\w.+=-]{0,79}")
+
+
+def check_words(name: str | None, tags: Sequence[str]) -> None:
+    for word in (*tags, *filter(None, [name])):
+        if not _WORD.fullmatch(word):
+            raise PtsError(
+                f"{brief(word)} is no name or tag: use up to 80 letters, digits and . _ + = -"
+            )
+    if name and (name.lower() == "latest" or re.fullmatch(r"[0-9a-f]{8,}", name)):
+        raise PtsError(f"{brief(name)} would be taken for another run; choose another name")
+
+
+def label_run(
+    writer: Writer,
+    run_id: str,
+    *,
+    name: str | None = None,
+    tags: Sequence[str] = (),
+    untag: Sequence[str] = (),
+    is_retracted: bool | None = None,
+    reason: str | None = None,
+) -> None:
+    """What is None stays as it is. An empty name removes the name."""
+    check_words(name, tags)
+    with writer.transaction():
+        index = run_index(writer.warehouse)
+        old = index.label(run_id)
+        for other in (o for o, label in index.labels.items() if name and label.name == name):
+            if other != run_id:
+                raise PtsError(
+                    f"run {other[:12]} has that name; free it with `pts runs {name} --name ''`"
+                )
+        for tag in set(untag) - set(old.tags):
+            raise PtsError(f"run {run_id[:12]} has no tag {brief(tag)}")
+        if is_retracted is False:
+            _check_restoring(writer.warehouse, index, run_id)
+        now_retracted = old.is_retracted if is_retracted is None else is_retracted
+        new = old._replace(
+            name=old.name if name is None else name or None,
+            tags=[tag for tag in dict.fromkeys((*old.tags, *tags)) if tag not in untag],
+            is_retracted=now_retracted,
+            reason=(reason or old.reason) if now_retracted else None,
+        )
+        if new != old._replace(tags=list(old.tags)):
+            own = (s for s in index.by_table["run_labels"] if s.run_id == run_id)
+            fields = new._asdict() | {"revision": 1 + sum(segment.rows for segment in own)}
+            record = RunLabel(run_id=run_id, recorded_at=datetime.now(UTC), **fields)
+            # Each revision is a unit of its own, so that a damaged earlier one is not read.
+            writer.append(run_id, [record], units=(record.revision, record.revision))
+
+
+def _check_restoring(warehouse: Warehouse, index: RunIndex, run_id: str) -> None:
+    """An event is stored once among the runs in use, and one may have stored these again."""
+    others = {other for other, label in index.labels.items() if label.is_retracted} - {run_id}
+    still = index.with_dependents(others)
+    if run_id in still:
+        source = min(index.with_sources([run_id]) & others)
+        raise PtsError(f"run {run_id[:12]} was made from {source[:12]}; restore that first")
+
+    def events_of(run_ids: set[str]) -> str:
+        return " union all ".join(
+            f"select run_id, event_id from ({scan(table, files)})"
+            for table in EVENT_TABLES
+            for own in [[s for s in index.by_table[table.name] if s.run_id in run_ids]]
+            for files in [[warehouse.file(s) for s in own if not warehouse.damage(s)]]
+        )
+
+    query = f"""
+        select run_id from ({events_of(index.read_with(None))})
+        semi join ({events_of(index.retracted - still)}) using (event_id) limit 1"""
+    with blank_connection() as connection:
+        for row in fetch(connection, query):
+            raise PtsError(
+                f"run {row['run_id'][:12]} has stored some of these events again; retract it first"
+            )
