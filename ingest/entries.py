@@ -54,14 +54,39 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise PtsError(f"cannot read {path}: {cause}") from error
 
 
+class Block(NamedTuple):
+    """Whole lines of a file."""
+
+    first_line: int
+    text: str
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        return enumerate(self.text.removesuffix("\n").split("\n"), start=self.first_line)
+
+
+def bounded_blocks(file: TextIO, path: Path, size: int) -> Iterator[Block]:
+    """Yield `size` characters at a time, and the rest of the last line."""
+    number = 1
+    while text := file.read(size):
+        text += "" if text.endswith("\n") else file.readline(MAX_RECORD_CHARS + 1)
+        last = text.rfind("\n", 0, -1) + 1
+        _check_length(len(text) - last, path, number + (before := text.count("\n", 0, last)))
+        yield Block(number, text)
+        number += before + 1
+
+
 def bounded_lines(file: TextIO, path: Path) -> Iterator[str]:
     for number, line in enumerate(iter(partial(file.readline, MAX_RECORD_CHARS + 1), ""), start=1):
-        if len(line) > MAX_RECORD_CHARS:
-            raise PtsError(
-                f"{path}, line {number}: it is over {MAX_RECORD_CHARS // 2**20} MB, or never "
-                "ends; write one record per line"
-            )
+        _check_length(len(line), path, number)
         yield line
+
+
+def _check_length(length: int, path: Path, line: int) -> None:
+    if length > MAX_RECORD_CHARS:
+        raise PtsError(
+            f"{path}, line {line}: it is over {MAX_RECORD_CHARS // 2**20} MB, or never ends; "
+            "write one record per line"
+        )
 
 
 def is_utf8(text: str) -> bool:

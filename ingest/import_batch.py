@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
 from math import inf
 from typing import Any, Self
 
 import pyarrow as pa
 
+from pts.ingest.entries import Block
 from pts.ingest.event_files import ReadRecord
 from pts.schema.arrivals import conflict
 from pts.schema.batches import RecordBatch
@@ -30,6 +33,28 @@ class Tally:
         return self.added + self.present + self.rejected
 
 
+@dataclass
+class Sources:
+    """Where each record of a batch came from, and its text."""
+
+    file: str
+    lines: list[int] = field(default_factory=list)
+    texts: dict[int, str] = field(default_factory=dict)
+    """By place. Any other record is its whole line of `block`."""
+    files: dict[int, str] = field(default_factory=dict)
+    """By place, where that is not `file`."""
+    block: Block | None = None
+
+    def of(self, place: int) -> tuple[str, int, str]:
+        line = self.lines[place]
+        text = self.texts[place] if place in self.texts else self._block_lines[line]
+        return self.files.get(place, self.file), line, text
+
+    @cached_property
+    def _block_lines(self) -> dict[int, str]:
+        return dict(self.block.lines() if self.block else ())
+
+
 @dataclass(frozen=True)
 class ImportBatch:
     """One batch of a run's records.
@@ -41,40 +66,53 @@ class ImportBatch:
     run_id: str
     tables: dict[str, pa.Table]
     """Its events by kind, with each one's place in the batch as its `sequence`."""
-    sources: list[tuple[str, int, str]]
-    """The file, line and text of each record."""
+    sources: Sources
     problems: dict[int, str] = field(default_factory=dict)
     undated: set[int] = field(default_factory=set)
 
     @classmethod
     def of(cls, run_id: str, arrivals: Iterable[ReadRecord], *, characters: float = inf) -> Self:
         """Take from `arrivals` until they end, or hold this many characters."""
-        batch, events = cls(run_id, {}, []), RecordBatch(run_id)
-        for order, (file, entry, event, problem) in enumerate(arrivals):
-            raw = entry.raw
-            batch.sources.append((file, entry.line, raw))
-            characters -= len(raw)
-            if event is None:
-                batch.problems[order] = str(problem)
-            else:
-                values = event.__dict__
-                values["origin_run_id"] = values["origin_run_id"] or values["run_id"] or ""
-                characters -= len(values["context"])
-                if "timestamp" not in event.model_fields_set:
-                    batch.undated.add(order)
-                events.add(event, order=order)
-            if characters <= 0:
-                break
-        batch.tables.update(events.tables())
+        batch = cls(run_id, {}, sources := Sources(""))
+
+        def noted() -> Iterator[ReadRecord]:
+            left = characters
+            for read in arrivals:
+                sources.files[len(batch)] = read.file
+                sources.texts[len(batch)] = raw = read.entry.raw
+                sources.lines.append(read.entry.line)
+                yield read
+                if (left := left - len(raw) - len(read.event.context if read.event else "")) <= 0:
+                    break
+
+        batch.tables.update(batch.take(count(), noted()))
         return batch
 
+    def take(self, places: Iterable[int], arrivals: Iterable[ReadRecord]) -> dict[str, pa.Table]:
+        """Return the rows of the records at these places, and note the problems of the others."""
+        events = RecordBatch(self.run_id)
+        for order, (_, _, event, problem) in zip(places, arrivals, strict=False):
+            if event is None:
+                self.problems[order] = str(problem)
+                continue
+            values = event.__dict__
+            values["origin_run_id"] = values["origin_run_id"] or values["run_id"] or ""
+            if "timestamp" not in event.model_fields_set:
+                self.undated.add(order)
+            events.add(event, order=order)
+        return events.tables()
+
     def __len__(self) -> int:
-        return len(self.sources)
+        return len(self.sources.lines)
+
+    def read_from(self, block: Block) -> Self:
+        self.sources.block = block
+        return self
 
     @property
     def unusable(self) -> list[tuple[int, str]] | None:
         is_usable = len(self.problems) < len(self)
-        return None if is_usable else [(self.sources[n][1], p) for n, p in self.problems.items()]
+        return None if is_usable else [(self.sources.lines[n], p) for n, p in self.problems.items()]
 
     def commit(self, writer: Writer, tally: Tally, *, first_index: int) -> None:
         """Store the batch, with its records numbered from `first_index`, and count them."""
@@ -101,6 +139,10 @@ class ImportBatch:
     def _split(self, writer: Writer) -> tuple[dict[str, pa.Table], Iterator[tuple[Row, Row]]]:
         """Return the rows with new ids, and each other row beside the first that had its id."""
         tables = self.tables
+        ids = [event_id for table in tables.values() for event_id in table["event_id"].to_pylist()]
+        stored = writer.stored_events(ids)
+        if not any(map(len, stored)) and len(set(ids)) == len(ids):
+            return tables, iter(())
         arrived = sorted(
             (order, event_id, name, place)
             for name, table in tables.items()
@@ -110,7 +152,7 @@ class ImportBatch:
         )
         firsts = {
             event_id: (table, place)
-            for table in writer.stored_events([event_id for _, event_id, _, _ in arrived])
+            for table in stored
             for place, event_id in enumerate(table["event_id"].to_pylist())
         }
         new: dict[str, list[int]] = {}
@@ -140,7 +182,7 @@ class ImportBatch:
         )
 
     def _reject(self, order: int, reason: str, index: int) -> Reject:
-        file, line, raw = self.sources[order]
+        file, line, raw = self.sources.of(order)
         return Reject(
             run_id=self.run_id, record_index=index, file=file, line=line, reason=reason, raw=raw
         )

@@ -4,13 +4,18 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jiter
+import numpy as np
+
 from pts.errors import PtsError, brief
-from pts.ingest.entries import MAX_DEPTH, NOT_UTF8, Entry, bounded_lines, is_utf8, open_text
+from pts.ingest.entries import MAX_DEPTH, NOT_UTF8, Block, Entry, bounded_blocks, is_utf8, open_text
 
 MAX_DOCUMENT_CHARS = 2**30
+_BLOCK_CHARS = 2**18
 
 # An array of records, or a first object that goes on in the next line.
 _OPENS_A_DOCUMENT = re.compile(r'\s*(?:\[\s*[{\]]|\{(?:[^\n]*[,{\[])?[ \t]*\n(?:\s*"|[ \t]+\{))')
@@ -21,20 +26,24 @@ _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 def read_json(path: Path) -> Iterator[Entry]:
     """Stream a record per line. An array, or pretty-printed objects, are read whole."""
-    with open_json(path) as (lines, entries):
-        yield from entries if lines is None else line_entries(lines)
+    with open_json(path, _BLOCK_CHARS) as (blocks, entries):
+        yield from entries
+        for block in blocks:
+            lines = list(block.lines())
+            for (number, line), value in zip(lines, plain_objects(block.text), strict=True):
+                yield from [Entry(number, value, line)] if value else line_entries([(number, line)])
 
 
 @contextmanager
-def open_json(path: Path) -> Iterator[tuple[Iterator[tuple[int, str]] | None, Iterator[Entry]]]:
-    """Yield a file's numbered lines if each is a record, or else its records."""
+def open_json(path: Path, size: int) -> Iterator[tuple[Iterator[Block], Iterator[Entry]]]:
+    """Yield a file's blocks of about `size` if each line is a record, or else its records."""
     with open_text(path) as file:
         is_document = _OPENS_A_DOCUMENT.match(file.read(2**20))
         file.seek(0)
         if is_document:
-            yield None, _document(file.read(MAX_DOCUMENT_CHARS + 1), path)
+            yield iter(()), _document(file.read(MAX_DOCUMENT_CHARS + 1), path)
         else:
-            yield enumerate(bounded_lines(file, path), start=1), iter(())
+            yield bounded_blocks(file, path, size), iter(())
 
 
 def _document(text: str, path: Path) -> Iterator[Entry]:
@@ -64,6 +73,33 @@ def line_entries(lines: Iterable[tuple[int, str]]) -> Iterator[Entry]:
         if len(entries) == 1 or any(entry.problem for entry in entries):
             entries = [max(entries, key=lambda e: bool(e.problem))._replace(text=line.rstrip("\n"))]
         yield from entries
+
+
+def plain_objects(lines: str) -> list[dict[str, Any] | None]:
+    """Parse many lines quickly. Any that is not one object in strict JSON gives None."""
+    encoded = lines.encode("utf-8", "surrogatepass").removesuffix(b"\n")
+    texts = encoded.split(b"\n")
+    try:
+        values = list(map(_STRICT, texts))
+    except ValueError:
+        values = list(map(_strict_or_none, texts))
+    objects = [value if type(value) is dict else None for value in values]
+    brackets = np.flatnonzero(np.frombuffer(encoded, np.uint8) | 32 == ord("{"))  # and "["
+    counts = brackets.searchsorted(np.cumsum(np.fromiter(map(len, texts), np.int64) + 1))
+    for row in np.flatnonzero(np.diff(counts, prepend=0) >= MAX_DEPTH):
+        if objects[row] and _problem_in(objects[row], texts[row].decode()):
+            objects[row] = None
+    return objects
+
+
+_STRICT = partial(jiter.from_json, allow_inf_nan=False, catch_duplicate_keys=True)
+
+
+def _strict_or_none(text: bytes) -> Any:
+    try:
+        return _STRICT(text)
+    except ValueError:
+        return None
 
 
 def _entries(text: str, line: int, between: re.Pattern[str]) -> Iterator[Entry]:

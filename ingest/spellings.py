@@ -6,10 +6,11 @@ pydantic reads the values. What is ours is which field has which type, and what 
 import json
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from types import NoneType
 from typing import Any
 
 from dateutil import parser as dates
@@ -37,6 +38,29 @@ def tidy(record: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
         if repair and type(value) is not usual:
             fields[key] = repair(key, value)
     return fields
+
+
+def tidy_columns(
+    keys: tuple[str, ...], columns: Iterable[Sequence[Any]], known: frozenset[str]
+) -> tuple[dict[str, Sequence[Any]], set[int]]:
+    """The same for JSON records, by the column. Also return the rows that cannot be repaired."""
+    tidied, bad = dict(zip(_names(keys, known), columns, strict=True)), set()
+    for key in tidied.keys() & _REPAIRS.keys():
+        (usual, repair), values = _REPAIRS[key], tidied[key]
+        types = set(map(type, values))
+        if types <= {usual} or (types <= {usual, NoneType} and repair(key, None) is None):
+            continue
+        once = (
+            cache(partial(repair, key)) if types <= {str, NoneType} and usual is not dict else None
+        )
+        tidied[key] = repaired = list(values)
+        for row, value in enumerate(values):
+            if type(value) is not usual:
+                try:
+                    repaired[row] = once(value) if once else repair(key, value)
+                except PtsError:
+                    bad.add(row)
+    return tidied, bad
 
 
 def as_number(key: str, value: Any, kind: type = float) -> Any:

@@ -69,6 +69,8 @@ _JOINED = {
 }
 _PLAIN_TRIGGER = re.compile(r"(?:\\b)?([\w ]+?)(?:\\b)?")
 _SHORTEST_STEM = 4
+_ODD_SPACE = re.compile(r"[\v\x1c-\x1f]")
+_MANY_TEXTS = 100
 
 
 class EventClassifier:
@@ -92,6 +94,21 @@ class EventClassifier:
             if (plain := _PLAIN_TRIGGER.fullmatch(rule.pattern))
         ]
         self.classify = lru_cache(maxsize=1 << 16)(self._classify)
+
+    def classify_all(self, texts: Sequence[str], granularity: str = "token") -> list[str | None]:
+        """Many sentences go through Arrow's regexes, which on plain ASCII match as Python's do."""
+        if self._searches is self._rules or granularity != "sentence" or len(texts) < _MANY_TEXTS:
+            return [self.classify(text, granularity) for text in texts]
+        plain = [text for text in set(texts) if text.isascii() and not _ODD_SPACE.search(text)]
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        left, found = pa.array(plain, pa.string()), dict[str, str | None].fromkeys(plain)
+        for category, pattern in _JOINED.items():
+            matches = pc.match_substring_regex(left, pattern, ignore_case=True)
+            found |= dict.fromkeys(left.filter(matches).to_pylist(), category)
+            left = left.filter(pc.invert(matches))
+        return [found[t] if t in found else self.classify(t, granularity) for t in texts]
 
     def _classify(self, text: str, granularity: str = "token") -> str | None:
         if granularity == "latent":

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pts.errors import PtsError, brief
-from pts.schema.scales import is_cosine
+from pts.schema.scales import is_a_readout, is_cosine
 from pts.schema.values import Count, Finite, Index, Probability, Seed, SignedUnit, now
 
 SCHEMA_VERSION = "1.0"
@@ -32,7 +32,7 @@ EventType = Literal[
 Granularity = Literal["token", "sentence", "span", "fork", "latent", "loop"]
 Loop = Annotated[int, Field(ge=1, lt=2**31)]
 
-_EFFECT_FIELDS = ("prob_before", "prob_after", "prob_delta", "is_positive")
+EFFECT_FIELDS = ("prob_before", "prob_after", "prob_delta", "is_positive")
 
 
 class CausalReasoningEvent(BaseModel):
@@ -103,7 +103,7 @@ class CausalReasoningEvent(BaseModel):
         if kind in EMITTED:
             _fill_effect(values, given=self.__pydantic_fields_set__)
             return self
-        for name in _EFFECT_FIELDS:
+        for name in EFFECT_FIELDS:
             if values[name] is not None:
                 raise ValueError(
                     f"a {kind} cannot have {name}: nothing measured its effect on success"
@@ -209,9 +209,8 @@ def _fill_effect(values: dict[str, Any], *, given: set[str]) -> None:
 
 
 def _check_readout(score: float | None, method: str | None) -> None:
-    lowest, scale = (-1, "a cosine") if is_cosine(method) else (0, "a probability")
-    # Float32 arithmetic can put a softmax or a cosine a hair past 1.
-    if score is None or not lowest - 1e-6 <= score <= 1 + 1e-6:
+    if not is_a_readout(score, method):
+        scale = "a cosine" if is_cosine(method) else "a probability"
         raise ValueError(f"the score of a {method or 'lens'} readout is {scale}, not {score}")
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 _PREFIXES = {"pivotal_token": "token", "thought_anchor": "sentence", "latent_metatoken": "latent"}
@@ -24,11 +25,18 @@ def event_id(event_type: str, *parts: Any) -> str:
     return f"{_PREFIXES.get(event_type, event_type)}_evt_{digest(event_type, *parts)}"
 
 
-def legacy_event_id(event_type: str, *parts: Any) -> str:
-    """Name a migrated event as codelion/pts does, so that its users' links keep working.
+def legacy_event_ids(event_type: str, *parts: Sequence[Any]) -> list[str]:
+    """Name migrated events as codelion/pts does, so that its users' links keep working.
 
-    These ids have 48 bits, too few for new events: at 10M they collide one time in six.
+    Each of `parts` has a value for every event. These ids have 48 bits, too few for new events: at
+    10M they collide one time in six.
     """
-    text = "\x1f".join(["" if part is None else str(part) for part in parts])
-    sha1 = hashlib.sha1(text.encode("utf-8", "surrogatepass"), usedforsecurity=False)
-    return f"{_PREFIXES[event_type]}_evt_{sha1.hexdigest()[:12]}"
+    texts = (
+        part if set(map(type, part)) == {str} else ["" if v is None else str(v) for v in part]
+        for part in parts
+    )
+    joined = (
+        t.encode("utf-8", "surrogatepass") for t in map("\x1f".join, zip(*texts, strict=True))
+    )
+    prefix = f"{_PREFIXES[event_type]}_evt_"
+    return [prefix + hashlib.sha1(text, usedforsecurity=False).hexdigest()[:12] for text in joined]

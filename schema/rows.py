@@ -51,14 +51,19 @@ def to_row(record: Record | CausalReasoningEvent) -> Row:
     if record.context_end is not None and not record.context:
         row["context"] = None
     if record.event_type == EVENT_LATENT:
-        rank, source = record.metadata.get("rank"), record.metadata.get("source_event_id")
         row["readout_score"] = record.readout_score
         row["readout_cosine"] = record.readout_cosine
-        row["rank"] = rank if type(rank) is int and 0 <= rank < 2**31 else None
-        row["source_event_id"] = source if isinstance(source, str) else None
+        row["rank"], row["source_event_id"] = rank_and_source(record.metadata)
     if record.score != _implied_score(row):
         row["verbatim"] = json.dumps({"score": record.score})
     return row
+
+
+def rank_and_source(metadata: Mapping[str, Any]) -> tuple[int | None, str | None]:
+    """Return the two keys of a latent event's metadata that have columns, where they fit those."""
+    rank, source = metadata.get("rank"), metadata.get("source_event_id")
+    is_rank = type(rank) is int and 0 <= rank < 2**31
+    return rank if is_rank else None, source if isinstance(source, str) else None
 
 
 def to_arrow(table: str, rows: Sequence[Row]) -> pa.Table:

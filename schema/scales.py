@@ -19,6 +19,11 @@ def is_cosine(readout_method: str | None) -> bool:
     return readout_method is not None and readout_method.endswith("cosine")
 
 
+def is_a_readout(score: float | None, method: str | None) -> bool:
+    # Float32 arithmetic can put a softmax or a cosine a hair past 1.
+    return score is not None and -is_cosine(method) - 1e-6 <= score <= 1 + 1e-6
+
+
 class MixedScalesError(PtsError):
     def __init__(self) -> None:
         super().__init__(

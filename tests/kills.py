@@ -36,10 +36,10 @@ _PROCESSES.set_forkserver_preload(
 def _child(arguments, ready):
     """Commits come at every step here, so that many kills fall inside one."""
     from pts.cli import main
-    from pts.ingest import batching
+    from pts.ingest import batching, parallel
     from pts.store import run_writer, writer
 
-    run_writer.COMMIT_SECONDS, batching._BATCH_RECORDS = 0, 200
+    run_writer.COMMIT_SECONDS, batching._BATCH_RECORDS, parallel._ALONE = 0, 200, 10**6
     create = writer.Writer._create
     writer.Writer._create = lambda self: (ready.set(), create(self))
     sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115

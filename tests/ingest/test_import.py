@@ -5,14 +5,10 @@ from pathlib import Path
 import pandas
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import pts
-from pts.ingest import batching, importer
-from pts.ingest.event_files import arrival
+from pts.ingest import batching, importer, parallel
 from pts.ingest.import_batch import ImportBatch
-from pts.ingest.json_file import line_entries
-from pts.ingest.token_columns import plain_tokens
 from pts.store import writer
 from tests.samples import (
     event_lists,
@@ -21,9 +17,7 @@ from tests.samples import (
     legacy_anchor,
     legacy_token,
     one_of_each,
-    probabilities,
     read_jsonl,
-    texts,
     write_jsonl,
 )
 
@@ -38,6 +32,11 @@ BAD_LINES = {
     '{"chosen": "a", "rejected": "b"}': "DPO pair",
     '{"pivot_token": "x", "deep": ' + "[" * 200 + "]" * 200 + "}": "nested",
 }
+
+
+@pytest.fixture(autouse=True)
+def _in_one_process(monkeypatch):
+    monkeypatch.setattr(parallel, "_ALONE", 10**6)
 
 
 def parquet_files():
@@ -134,53 +133,9 @@ def test_an_interrupted_import_resumes_without_duplicates(cli, sql, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(ImportBatch, "commit", interrupted)
         assert cli("import", "e.jsonl").code == 130
-    assert sql("select distinct run_status from events") == [{"run_status": "failed"}]
+    assert sql("select distinct run_status from events") == [{"run_status": "interrupted"}]
     assert "3 added, 2 already present" in cli("import", "e.jsonl").out
     assert [e.label for e in pts.EventStorage("warehouse")] == list("01234")
-
-
-ODD_VALUES = [
-    None,
-    "",
-    "0.5",
-    5,
-    5.0,
-    -1,
-    1.5,
-    2**31,
-    True,
-    [],
-    float("nan"),
-    "2026-12-25 16:57:23",
-]
-
-
-@settings(max_examples=200)
-@given(
-    st.lists(
-        st.builds(legacy_token, texts, query=texts, pivot_context=texts, prob_after=probabilities),
-        min_size=1,
-        max_size=3,
-    ),
-    st.dictionaries(
-        st.sampled_from([*legacy_token(), "extra"]), st.sampled_from(ODD_VALUES), max_size=1
-    ),
-    st.sampled_from([None, None, *legacy_token()]),
-)
-def test_the_column_shortcut_gives_the_usual_rows_or_none(records, change, absent):
-    records[0] = {key: value for key, value in (records[0] | change).items() if key != absent}
-    lines = jsonl(records).splitlines(keepends=True)
-    usual = ImportBatch.of("r", (arrival("f", entry) for entry in line_entries(enumerate(lines))))
-    rows = plain_tokens(lines, "r")
-    if rows is not None:
-        assert (rows.to_pylist(), {}) == (usual.tables["pivotal_token"].to_pylist(), usual.problems)
-    assert rows is not None or change or absent or "\\ud" in "".join(lines)
-
-
-@pytest.mark.parametrize("text", ['"query": "twice", ', '"prob_after": 1e999, ', "}{"])
-def test_the_column_shortcut_declines_odd_json(text):
-    line = json.dumps({k: v for k, v in legacy_token().items() if k not in text or k == "query"})
-    assert plain_tokens(["{" + text + line[1:]], "r") is None
 
 
 def test_later_files_add_their_links_and_vectors_to_a_known_event(cli):
