@@ -29,8 +29,7 @@ def read_json(path: Path) -> Iterator[Entry]:
     with open_json(path, _BLOCK_CHARS) as (blocks, entries):
         yield from entries
         for block in blocks:
-            lines = list(block.lines())
-            for (number, line), value in zip(lines, plain_objects(block.text), strict=True):
+            for (number, line), value in zip(block.lines(), plain_objects(block.text), strict=True):
                 yield from [Entry(number, value, line)] if value else line_entries([(number, line)])
 
 

@@ -3,10 +3,11 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def read_named_records(
     name: str, config: str | None, split: str, keys: Sequence[str], *, noun: str
 ) -> tuple[list[Entry], str | None]:
     """Return the records of a source whose columns are fixed, and a CSV file's separator."""
-    records = named_records(name, config, split, keys, noun=noun)
+    records = named_records(name, config, split, keys, noun=noun, may_have_totals=False)
     return list(records.entries.values()), records.delimiter
 
 
@@ -83,31 +84,61 @@ def named_records(
     A bad record is an error, unless there are `rejects` to add it to. Where nothing adds up,
     a row that says "sum" is a record like any other.
     """
-    stream: Iterable[Entry]
-    delimiter = None
-    if is_local_file(name) and format_suffix(Path(name)) in CSV_SUFFIXES:
-        stream = CsvFile(Path(name), {column_name(key) for key in keys})
-        delimiter = stream.delimiter
-    else:
-        stream = read_source(name, config=config, split=split)
-    entries = list(stream)
-    if len(entries) == 1 and all(not isinstance(value_of(entries[0].value, k), str) for k in keys):
-        entries = _unwrapped(entries[0], keys)
-    kept, totals, has_any = {}, [], any(isinstance(entry.value, dict) for entry in entries)
-    for index, entry in enumerate(entries):
-        is_placed = delimiter or index == len(entries) - 1
-        if may_have_totals and is_placed and _is_a_total(entry, delimiter):
-            totals.append(entry.line)
-        elif entry.problem or not isinstance(entry.value, dict | None):
-            problem = entry.problem or f"{brief(entry.value)} is not an object with named fields"
-            if rejects is None or not has_any:
-                raise PtsError(f"{name}, line {entry.line}: {problem}")
-            rejects.append(entry._replace(problem=problem))
-        elif is_filled(entry.value):
-            kept[index] = entry
-    if not kept:
-        raise PtsError(f"{name} has no {noun}: it is empty")
-    return NamedRecords(name, kept, delimiter, totals)
+    source = RecordStream(name, config, split, keys, rejects, may_have_totals)
+    return source.kept(source, noun)
+
+
+class RecordStream:
+    """The records that hold anything, each with its index among all. It can be read again."""
+
+    def __init__(
+        self,
+        name: str,
+        config: str | None,
+        split: str,
+        keys: Sequence[str],
+        rejects: list[Entry] | None = None,
+        may_have_totals: bool = True,
+    ) -> None:
+        self._name, self._keys, self._rejects = name, keys, rejects
+        self._may_have_totals, self._totals = may_have_totals, list[int]()
+        self._open: Callable[[], Iterator[Entry]] = partial(
+            read_source, name, config=config, split=split
+        )
+        self._delimiter = None
+        if is_local_file(name) and format_suffix(Path(name)) in CSV_SUFFIXES:
+            file = CsvFile(Path(name), {column_name(key) for key in keys})
+            self._open, self._delimiter = file.__iter__, file.delimiter
+
+    def kept(self, records: Iterable[tuple[int, Entry]], noun: str) -> NamedRecords:
+        if not (entries := dict(records)):
+            raise PtsError(f"{self._name} has no {noun}: it is empty")
+        return NamedRecords(self._name, entries, self._delimiter, self._totals)
+
+    def __iter__(self) -> Iterator[tuple[int, Entry]]:
+        entries, self._totals, has_any = self._open(), [], False
+        head = list(islice(entries, 2))
+        if len(head) == 1 and not any(
+            isinstance(value_of(head[0].value, k), str) for k in self._keys
+        ):
+            head = _unwrapped(head[0], self._keys)
+        for index, (entry, following) in enumerate(pairwise(chain(head, entries, [None]))):
+            assert entry is not None
+            has_any = has_any or isinstance(entry.value, dict)
+            is_placed = self._may_have_totals and (self._delimiter or following is None)
+            if is_placed and _is_a_total(entry, self._delimiter):
+                self._totals.append(entry.line)
+            elif entry.problem or not (entry.value is None or isinstance(entry.value, dict)):
+                problem = (
+                    entry.problem or f"{brief(entry.value)} is not an object with named fields"
+                )
+                if self._rejects is None:
+                    raise PtsError(f"{self._name}, line {entry.line}: {problem}")
+                self._rejects.append(entry._replace(problem=problem))
+            elif is_filled(entry.value):
+                yield index, entry
+        for first in (self._rejects or [])[:1] if not has_any else ():
+            raise PtsError(f"{self._name}, line {first.line}: {first.problem}")
 
 
 def value_of(record: Any, key: str | None) -> Any:
@@ -146,6 +177,8 @@ def structure_in(value: Any) -> Any:
 
 def _is_a_total(entry: Entry, delimiter: str | None) -> bool:
     """Say whether a row has nothing but figures beside a word such as Total."""
+    if not _TOTAL.search(entry.raw):
+        return False
     cells = entry.raw.split(delimiter) if delimiter else entry.value
     cells = cells.values() if isinstance(cells, dict) else cells if delimiter else ()
     texts = [

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from pts.ingest import prompts
 from pts.ingest.answers import answers_in, answers_of, notes_on
 from pts.ingest.entries import Entry, column_name, is_utf8
 from pts.ingest.labels import listed_options, numbered_options
-from pts.ingest.named_records import NamedRecords, Record, named_records, value_of
+from pts.ingest.named_records import NamedRecords, Record, RecordStream, value_of
 from pts.ingest.options import (
     OptionColumns,
     Options,
@@ -33,6 +34,8 @@ from pts.schema.values import without_nan
 
 STARTER_ID = "pts/starter"
 _STARTER_FILE = Path(__file__).with_name("starter_questions.jsonl")
+_DECIDING_ROWS = 10_000
+"""The rows that say what each column is for, beside those that are used."""
 
 QUERY_KEYS = ("question", "query", "instruction", "problem", "prompt", "input")
 _LESS_USUAL_KEYS = ("question_stem", "inputs", "goal", "ctx")
@@ -151,14 +154,13 @@ def read_questions(
     expected = [*filter(None, (query_key, answer_key)), *QUERY_KEYS, *CHAT_KEYS, *_ANSWER_KEYS]
     expected += _LESS_USUAL_KEYS
     expected += prompts.names_in(prompt_template or "")
-    records = named_records(
-        resolve_source(source or STARTER_ID), config, split, expected, noun="questions"
-    )
+    stream = RecordStream(resolve_source(source or STARTER_ID), config, split, expected)
+    records, chosen = _chosen(stream, keep or bool, sample_size, max_examples, seed)
     reader = QuestionReader(records, query_key, answer_key, prompt_template, seed)
-    chosen = [n for n, entry in records.entries.items() if keep is None or keep(entry.value)]
-    if sample_size is not None and sample_size < len(chosen):
-        chosen = random.Random(seed).sample(chosen, sample_size)
-    questions = [reader.question(index) for index in chosen[:max_examples]]
+    if reader.may_have_indices and len(records.entries) >= _DECIDING_ROWS:
+        records = stream.kept(stream, "questions")  # the last row can show where indices start
+        reader = QuestionReader(records, query_key, answer_key, prompt_template, seed)
+    questions = [reader.question(index) for index in chosen]
     if prompt_template is None:
         reader.refuse_unsent(questions)
     notes = [*reader.notes(), *notes_on([a for q in questions for a in q.answers])]
@@ -166,12 +168,38 @@ def read_questions(
     return QuestionSet(source or STARTER_ID, questions, *keys, records, notes)
 
 
+def _chosen(
+    stream: RecordStream,
+    keep: Callable[[Record], bool],
+    sample_size: int | None,
+    most: int | None,
+    seed: int,
+) -> tuple[NamedRecords, list[int]]:
+    """Return the indices of the rows to use. Only those and the source's head are kept."""
+    kept, eligible = {}, array("q")
+    for count, (index, entry) in enumerate(stream):
+        is_head = count < _DECIDING_ROWS
+        if not is_head and sample_size is None and most is not None and len(eligible) >= most:
+            break
+        if is_eligible := keep(entry.value):
+            eligible.append(index)
+        if is_head or (is_eligible and sample_size is None):
+            kept[index] = entry
+    places: Sequence[int] = range(len(eligible))
+    if sample_size is not None and sample_size < len(eligible):
+        places = random.Random(seed).sample(places, sample_size)
+    chosen = [eligible[place] for place in places[:most]]
+    if later := set(chosen) - kept.keys():
+        kept |= {index: entry for index, entry in stream if index in later}
+    return stream.kept(kept.items(), "questions"), chosen
+
+
 def resolve_source(source: str) -> str:
     return str(_STARTER_FILE) if source == STARTER_ID else source
 
 
 class QuestionReader:
-    """What each column is for. That is decided on the whole source, whichever rows are used."""
+    """What each column is for. That is decided on all of `records`, whichever rows are used."""
 
     def __init__(
         self,
@@ -215,6 +243,13 @@ class QuestionReader:
         except PtsError as error:
             raise PtsError(f"{records.name}: {error}") from error
         self._by_text = bool(self._option_columns.wrong) or are_texts(rows)
+
+    @property
+    def may_have_indices(self) -> bool:
+        golds = (
+            gold for value in self.records.values(self.answer_key) for gold in answers_of(value)
+        )
+        return any(self._options.values()) and any(gold[:1].isdecimal() for gold in golds)
 
     @property
     def columns(self) -> list[str]:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from pts import sql
+from pts.errors import PtsError
 from pts.runners.fields import Settings, declaration_of
 from pts.runners.studies.fits import KINDS as FIT_KINDS
 from pts.store.catalog import open_views
@@ -21,10 +22,11 @@ _IN_OTHER_COLUMNS = {"model", "dataset", "traces"}
 
 
 def listed_runs(warehouse: Warehouse) -> list[Row]:
-    query = sql.query("run_list")
-    with open_views(warehouse, sql.mentioned_in(query)) as connection:
-        damaged = fetch(connection, "select run_id from runs where status = 'damaged'")
-        rows = fetch(connection, query, [row["run_id"] for row in damaged])
+    try:
+        rows = _stored(warehouse)
+    except PtsError:  # a segment of the right size is damaged, which only its hash shows
+        warehouse.is_suspect = True
+        rows = _stored(warehouse)
     chosen = set(_chosen_by_users(Settings)) - _IN_OTHER_COLUMNS
     of_kind: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
@@ -38,6 +40,13 @@ def listed_runs(warehouse: Warehouse) -> list[Row]:
     for same in of_kind.values():
         _keep_differences(same)
     return rows
+
+
+def _stored(warehouse: Warehouse) -> list[Row]:
+    query = sql.query("run_list")
+    with open_views(warehouse, sql.mentioned_in(query)) as connection:
+        damaged = fetch(connection, "select run_id from runs where status = 'damaged'")
+        return fetch(connection, query, [row["run_id"] for row in damaged])
 
 
 def _chosen_by_users(group: type[Settings]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`pts.run`: `pts run` from Python."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from pts.runners.observer import Logged, Observer
 from pts.runners.settings import RunSettings, with_starter_budget
 from pts.store.catalog import connect, open_views
 from pts.store.duck import fetch
+from pts.store.labels import check_words
+from pts.store.run_index import Label
 from pts.store.runs import find_run
 from pts.store.warehouse import PathLike, Warehouse
 from pts.text import count_of
@@ -45,7 +48,12 @@ class Run:
 
 
 def run(
-    *, warehouse: PathLike | None = None, output_path: PathLike | None = None, **flags: Any
+    *,
+    warehouse: PathLike | None = None,
+    output_path: PathLike | None = None,
+    name: str | None = None,
+    tag: str | Sequence[str] = (),
+    **flags: Any,
 ) -> Run:
     """Do what `pts run` does, with its flags as keywords, and return the run."""
     given = {
@@ -53,13 +61,17 @@ def run(
     }
     observer = Logged()
     settings = RunSettings.checked(**with_starter_budget(given, observer.note))
-    return search(settings, Warehouse(warehouse), output_path and Path(output_path), observer)
+    label = Label(name, [tag] if isinstance(tag, str) else tag)
+    return search(
+        settings, Warehouse(warehouse), output_path and Path(output_path), observer, label
+    )
 
 
 def search(
-    settings: RunSettings, warehouse: Warehouse, output_path: Any, observer: Observer
+    settings: RunSettings, warehouse: Warehouse, output_path: Any, observer: Observer, label: Label
 ) -> Run:
     """The output file is read before the search, so that a bad one costs no sampling."""
+    check_words(label.name, label.tags)
     if output_path and (output_path.is_dir() or not output_path.suffix):
         raise PtsError(
             f"--output-path takes a .jsonl file, not {output_path}; see also --warehouse"
@@ -70,7 +82,7 @@ def search(
     from pts.runners.jobs.search import Search
 
     job = Search(settings, warehouse, observer)
-    run_id = run_job(job)
+    run_id = run_job(job, label)
     estimate = _estimate(job.forecast, warehouse, run_id) if settings.dry_run else None
     done = Run(run_id, warehouse.path.absolute(), estimate)
     if earlier is not None and not settings.dry_run:

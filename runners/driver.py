@@ -21,10 +21,13 @@ from pts.runners.workers.interface import InOrder, Workers
 from pts.runners.workers.opening import open_workers
 from pts.schema.batches import RecordBatch
 from pts.schema.records import Manifest
+from pts.store.labels import label_run, refuse_taken
 from pts.store.provenance import provenance
+from pts.store.run_index import Label, run_index
 from pts.store.run_writer import RunWriter
 from pts.store.runs import earlier_attempt, list_runs, units_done
 from pts.store.typed_command import TYPED_COMMAND
+from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
 
 AnyJob = Job[Any, Any]
@@ -40,7 +43,7 @@ class _Result(NamedTuple):
     tables: dict[str, pa.Table]
 
 
-def run_job(job: AnyJob) -> str:
+def run_job(job: AnyJob, label: Label | None = None) -> str:
     """Run the job, or resume it, or find it complete. Return the run's id."""
     warehouse, observer = job.warehouse, job.observer
     meter, job.forecast = Meter(observer), Forecast()
@@ -50,13 +53,16 @@ def run_job(job: AnyJob) -> str:
             manifest = workers.call(lambda own: manifest_of(own, runs))
             manifest = replace(manifest, command=TYPED_COMMAND.get() or _as_command(job))
             run_id, earlier = manifest.run_id, earlier_attempt(warehouse, manifest.run_id)
+            refuse_taken(run_index(warehouse), label and label.name, run_id)
             if earlier.get("status") == "complete" and not job.repeats:
+                _give(label, warehouse, run_id)
                 observer.note(f"Run {run_id[:12]} is already complete, so there is nothing to add.")
                 return run_id
             manifest = job.resumed(manifest, earlier) if earlier else manifest
             job.begin(manifest, earlier.get("started_at") or datetime.now(UTC))
             observer.note(_announcement(manifest, is_begun=bool(earlier)))
             with RunWriter(Writer(warehouse), manifest) as run:
+                _give(label, warehouse, run_id)
                 try:
                     _fill(job, run, workers, meter)
                 except OutOfTokensError:
@@ -81,6 +87,11 @@ def manifest_of(job: AnyJob, runs: Sequence[Run]) -> Manifest:
         settings=settings.model_dump(mode="json") | identity | described.notes,
         **fields | provenance(),
     )
+
+
+def _give(label: Label | None, warehouse: Warehouse, run_id: str) -> None:
+    if label and (label.name or label.tags):
+        label_run(Writer(warehouse), run_id, name=label.name, tags=label.tags)
 
 
 def _as_command(job: AnyJob) -> str:

@@ -16,9 +16,11 @@ from pts.runners.observer import Observer
 from pts.runners.settings import BackendSettings, ModelChoice
 from pts.schema.events import EVENT_LATENT, EVENT_SENTENCE, CausalReasoningEvent, DecisiveSpanEvent
 from pts.schema.records import Trace
-from pts.store.catalog import open_views
-from pts.store.duck import fetch
+from pts.schema.tables import TABLES
+from pts.store.duck import blank_connection, fetch
+from pts.store.run_index import run_index
 from pts.store.runs import list_runs, run_rows
+from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
 
 SERVED = "served:"
@@ -127,6 +129,8 @@ class Places:
         end = getattr(event, "token_start", None)
         if event.position_frame == "token" and event.position is not None:
             end = event.position + (event.event_type == EVENT_LATENT)  # as its context has it
+        if home is None and event.trace_id and event.origin_run_id is None:
+            self._refuse_damage(event.run_id or "")
         if home is None or end is None:
             return Placed(event, None)
         # A regraded event stands on its source's trace, but on its own run's outcomes.
@@ -162,9 +166,20 @@ class Places:
     def _homes(self) -> dict[str, tuple[str, int]]:
         if self._warehouse is None:
             return {}
-        with open_views(self._warehouse, ["stored.traces"]) as connection:
-            rows = fetch(connection, "select trace_id, run_id, question_index from stored.traces")
+        index, damage = run_index(self._warehouse), self._warehouse.damage
+        in_use = (s for s in index.by_table["traces"] if s.run_id not in index.retracted)
+        files = [self._warehouse.file(s) for s in in_use if not damage(s, by_hash=True)]
+        query = f"select trace_id, run_id, question_index from ({scan(TABLES['traces'], files)})"
+        with blank_connection() as connection:
+            rows = fetch(connection, query)
         return {row["trace_id"]: (row["run_id"], row["question_index"]) for row in rows}
+
+    def _refuse_damage(self, run_id: str) -> None:
+        if self._warehouse is not None:
+            index = run_index(self._warehouse)
+            holders = index.with_sources([run_id])
+            own = (segment for segment in index.by_table["traces"] if segment.run_id in holders)
+            self._warehouse.files(own, by_hash=True)
 
     def _read_traces(self, run_id: str, index: int) -> dict[str | None, tuple[int, TokenIds]]:
         assert self._warehouse is not None

@@ -41,6 +41,7 @@ def table_of(command, *, shared):
             parameter.opts[0] in SHARED
         ) == shared:
             usage, meaning = (" ".join(text.split()).replace("|", "\\|") for text in record)
+            usage = usage if parameter.param_type_name == "option" else parameter.metavar
             meaning = re.sub("([$<])", r"\\\1", meaning)
             rows.append(f"| `{usage}` | {meaning} |")
     return rows and "\n".join(["| Argument | Meaning |", "|---|---|", *rows])
@@ -50,7 +51,7 @@ def command_reference():
     found = dict(commands())
     parts = [
         "# Commands",
-        f"{NOTICE} A run is named by its id, a unique prefix, or `latest`. A command about one run "
+        f"{NOTICE} A run is its name, the start of its id, or `latest`. A command about one run "
         "takes it as an argument; one that reads events takes `--run`, or `--input-path` for a "
         "file. Data goes to stdout, and progress to stderr. Every command takes `--log-level`, and "
         "each that uses a warehouse `--warehouse`:",

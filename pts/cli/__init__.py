@@ -12,29 +12,34 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import typer
 
+from pts.cli.help import FIRST, Command, Group, name_values
 from pts.cli.options import join_repeated_values, with_log_level
 from pts.cli.terminal import LOG, say
 from pts.errors import PtsError
 from pts.store.typed_command import TYPED_COMMAND
 from pts.version import VERSION
 
-_COMMANDS = (
-    "search.run search.regrade experiments.what_if "
-    "query.sql runs.runs reports.show reports.report reports.plot "
-    "reports.publish latent.fit_jlens latent.enrich latent.link latent.intervene "
-    "inside.probe inside.attention steering.build_vector steering.steer steering.discover "
-    "data.import_ "
-    "data.migrate data.audit export.export export.push banks.calibrate checkpoints.snapshot "
-    "checkpoints.status banks.sample banks.benchmark trust.replay trust.verify trust.compact "
-    "studies.compare"
-)
+_COMMANDS = {
+    FIRST: "search.run reports.show reports.report runs.runs export.export",
+    "Read results": "query.sql reports.plot studies.compare",
+    "Go on from a finding": "experiments.what_if search.regrade",
+    "Look inside the model": (
+        "inside.probe inside.attention latent.enrich latent.link latent.intervene latent.fit_jlens"
+    ),
+    "Steer": "steering.discover steering.build_vector steering.steer",
+    "Bring in and share": (
+        "data.import_ data.migrate data.audit trust.compact export.push reports.publish"
+    ),
+    "Check": "trust.replay trust.verify banks.calibrate",
+    "Follow a training run": "checkpoints.snapshot checkpoints.status banks.sample banks.benchmark",
+}
 _GROUPS = {
     "tasks": ("Make tasks for looped models.", "tasks", "pointer terminal steps"),
     "loop": ("Train and evaluate looped models.", "looped", "demo train sweep baseline"),
@@ -46,38 +51,47 @@ _GROUPS = {
 }
 
 
+def _name_of(path: str) -> str:
+    return path.partition(".")[2].rstrip("_").replace("_", "-")
+
+
+class _Root(Group):
+    tasks: ClassVar[Mapping[str, Sequence[str]]] = {
+        **{task: list(map(_name_of, paths.split())) for task, paths in _COMMANDS.items()},
+        "Looped models and studies": list(_GROUPS),
+    }
+
+
 def build_app(wanted: str | None = None) -> typer.Typer:
     """Return the application with the `wanted` command, or with all if it is none of them."""
     app = typer.Typer(
-        help="Find where a model's reasoning was decided; store it in Parquet; query it in SQL.",
+        cls=_Root,
+        help="Find where a model's answer was decided.\n\n\b\nFor example:\n"
+        "  pts run --traces trace.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct\n  pts show",
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback(invoke_without_command=True)(_root)
-    commands = {_name_of(path): path for path in _COMMANDS.split()}
+    commands = {_name_of(path): path for paths in _COMMANDS.values() for path in paths.split()}
     names = [str(wanted)] if wanted in (*commands, *_GROUPS) else [*commands, *_GROUPS]
     for name in filter(commands.__contains__, names):
         _add(app, commands[name])
     for name in filter(_GROUPS.__contains__, names):
         summary, module, members = _GROUPS[name]
-        group = typer.Typer(help=summary, rich_markup_mode=None)
+        group = typer.Typer(cls=Group, help=summary, rich_markup_mode=None)
         for member in members.split():
             _add(group, f"{module}.{member}")
         app.add_typer(group, name=name)
     return app
 
 
-def _name_of(path: str) -> str:
-    return path.partition(".")[2].rstrip("_").replace("_", "-")
-
-
 def _add(app: typer.Typer, path: str) -> None:
     module, _, function = path.partition(".")
-    app.command(_name_of(path))(
-        with_log_level(getattr(import_module(f"pts.cli.{module}"), function))
-    )
+    command = with_log_level(getattr(import_module(f"pts.cli.{module}"), function))
+    name_values(command)
+    app.command(_name_of(path), cls=Command)(command)
 
 
 def _root(

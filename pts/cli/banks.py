@@ -186,7 +186,7 @@ def _print_bank(warehouse: "Warehouse", run_id: str, *, by_condition: bool) -> N
         "bank_checks": "role, name, samples, passed, mean",
     }
     print(printable(f"Run {run_id[:12]} is complete, in {warehouse.path}"))
-    with open_views(warehouse, list(views)) as connection:
+    with open_views(warehouse, list(views), [run_id]) as connection:
         for view, columns in views.items():
             query = f"select {columns} from {view} where run_id = ? order by all"
             if rows := fetch(connection, query, run_id):

@@ -126,7 +126,7 @@ def audit(
     settings, warehouse = AuditSettings.checked(**given), Warehouse.open(warehouse_path)
     source_run_id = None if run is None else run_with_effects(warehouse, run)["run_id"]
     run_id = shown(AuditPivots(settings, warehouse, ProgressDisplay(), source_run_id))
-    with open_views(warehouse, ["audit_summary"]) as connection:
+    with open_views(warehouse, ["audit_summary"], [run_id]) as connection:
         (counts,) = fetch(connection, "from audit_summary where run_id = ?", run_id)
     print(
         "{ruled_out} of {pivots} pivots are ruled out, {possible} are possible, "

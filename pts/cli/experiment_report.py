@@ -31,7 +31,7 @@ def print_experiments(warehouse: Warehouse, run_ids: Sequence[str]) -> None:
     """It fails if nothing could be measured."""
     chosen = "where list_contains($1, run_id)"
     shown = f"{chosen} and experiment_index < {_PLACES_SHOWN}"
-    with open_views(warehouse, ["remeasured", "experiment_answers"]) as connection:
+    with open_views(warehouse, ["remeasured", "experiment_answers"], run_ids) as connection:
         every = fetch(connection, f"select verdict, reason from experiments {chosen}", run_ids)
         rows = fetch(connection, f"from experiments {shown} order by experiment_index", run_ids)
         again = fetch(connection, f"from remeasured {shown}", run_ids)

@@ -151,7 +151,7 @@ def _interval(row: Row, name: str) -> str:
 
 
 def _rows(warehouse: Warehouse, query: str, run_id: str) -> list[dict[str, Any]]:
-    with open_views(warehouse, sql.mentioned_in(query)) as connection:
+    with open_views(warehouse, sql.mentioned_in(query), [run_id]) as connection:
         return fetch(connection, query, run_id)
 
 

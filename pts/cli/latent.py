@@ -202,7 +202,7 @@ def _strongest(warehouse: Warehouse, name: str | None, count: int) -> list[str]:
         else last_run_with(warehouse, [EVENT_LATENT], "latent events; `pts enrich` adds some")
     )
     query = sql.query("strongest_latents")
-    with open_views(warehouse, sql.mentioned_in(query)) as connection:
+    with open_views(warehouse, sql.mentioned_in(query), [run_id]) as connection:
         rows = fetch(connection, query, run_id, count)
     if not rows:
         raise PtsError(f"run {run_id[:12]} has no latent events; `pts enrich` adds some")

@@ -31,7 +31,7 @@ _VERDICTS = {
 
 
 def print_enrichment(warehouse: Warehouse, run_id: str) -> None:
-    with open_views(warehouse, ["latent_metatokens", "rejects"]) as connection:
+    with open_views(warehouse, ["latent_metatokens", "rejects"], [run_id]) as connection:
         query = """
             select count(*) as latents, count(distinct source_event_id) as sources
             from latent_metatokens where run_id = ?"""
@@ -50,7 +50,7 @@ def print_enrichment(warehouse: Warehouse, run_id: str) -> None:
 
 
 def print_links(warehouse: Warehouse, run_id: str, *, with_tests: bool) -> None:
-    with open_views(warehouse, ["chains", "link_tests"]) as connection:
+    with open_views(warehouse, ["chains", "link_tests"], [run_id]) as connection:
         query = "select link_type, count(*) as n from links where run_id = ? group by 1 order by 1"
         counts = fetch(connection, query, run_id)
         query = """
@@ -82,7 +82,7 @@ def print_links(warehouse: Warehouse, run_id: str, *, with_tests: bool) -> None:
 
 
 def print_interventions(warehouse: Warehouse, run_id: str) -> None:
-    with open_views(warehouse, ["interventions"]) as connection:
+    with open_views(warehouse, ["interventions"], [run_id]) as connection:
         query = "from interventions where run_id = ? order by abs(delta) desc, event_id"
         rows = fetch(connection, query, run_id)
     print(printable(f"Run {run_id[:12]} is complete, in {warehouse.path}"))

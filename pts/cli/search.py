@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from pts.cli.flags import with_flags
+from pts.cli.help import FIRST
 from pts.cli.latent_report import print_links
 from pts.cli.options import OUTPUT_PATH, ShuffleOption, Text, WarehouseOption, option
 from pts.cli.progress import ProgressDisplay, shown
@@ -15,12 +16,20 @@ from pts.cli.terminal import LOG, note
 from pts.errors import PtsError
 from pts.runners.job_settings import RegradeSettings
 from pts.runners.settings import RunSettings, with_starter_budget
+from pts.store.run_index import Label
 from pts.store.runs import list_runs
 from pts.store.warehouse import Warehouse
 
 
-@with_flags(RunSettings)
+@with_flags(
+    RunSettings,
+    first=("traces", "dataset", "model", "base_url", "granularity", "max_examples", "dry_run"),
+)
 def run(
+    name: Annotated[
+        Text, option("Name the run, for use wherever an id goes.", rich_help_panel=FIRST)
+    ] = None,
+    tag: Annotated[list[str] | None, option("Tag the run. May be repeated.")] = None,
     shuffle_control: ShuffleOption = False,
     warehouse_path: WarehouseOption = None,
     output_path: Annotated[
@@ -63,7 +72,7 @@ def run(
     from pts.running import search
 
     with ProgressDisplay() as progress:
-        done = search(settings, warehouse, output_path, progress)
+        done = search(settings, warehouse, output_path, progress, Label(name, tag or ()))
     if done.estimate:
         print_estimate(warehouse, done.run_id, done.estimate)
         return

@@ -26,6 +26,14 @@ def check_words(name: str | None, tags: Sequence[str]) -> None:
         raise PtsError(f"{brief(name)} would be taken for another run; choose another name")
 
 
+def refuse_taken(index: RunIndex, name: str | None, run_id: str) -> None:
+    for other, label in index.labels.items():
+        if name and label.name == name and other != run_id:
+            raise PtsError(
+                f"run {other[:12]} has that name; free it with `pts runs {name} --name ''`"
+            )
+
+
 def label_run(
     writer: Writer,
     run_id: str,
@@ -41,11 +49,7 @@ def label_run(
     with writer.transaction():
         index = run_index(writer.warehouse)
         old = index.label(run_id)
-        for other in (o for o, label in index.labels.items() if name and label.name == name):
-            if other != run_id:
-                raise PtsError(
-                    f"run {other[:12]} has that name; free it with `pts runs {name} --name ''`"
-                )
+        refuse_taken(index, name, run_id)
         for tag in set(untag) - set(old.tags):
             raise PtsError(f"run {run_id[:12]} has no tag {brief(tag)}")
         if is_retracted is False:

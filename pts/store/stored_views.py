@@ -150,19 +150,20 @@ class StoredViews:
             for reader in (index.holders(*_OF_TRACES) & self.shown) - holders
         }
         parts = ["select run_id as reader_id, * exclude (run_id) from stored.traces"]
-        if pairs := [
-            (reader, lender) for reader in sorted(loans) for lender in sorted(loans[reader])
-        ]:
-            lent = self._scan(table, {lender for _, lender in pairs})
-            listed = ", ".join(
-                f"({literal(reader)}, {literal(lender)})" for reader, lender in pairs
+        if loans := {reader: loans[reader] for reader in sorted(loans) if loans[reader]}:
+            # A branch for each reader lets DuckDB drop the join from a query on any other run.
+            listed = " union all ".join(
+                f"select {literal(reader)} as reader_id, "
+                f"unnest([{', '.join(map(literal, sorted(lenders)))}]) as run_id"
+                for reader, lenders in loans.items()
             )
+            lent = self._scan(table, set().union(*loans.values()))
             parts.append(
                 f"select loans.reader_id, traces.* exclude (run_id) from ({lent}) as traces "
-                f"inner join (values {listed}) as loans (reader_id, run_id) using (run_id)"
+                f"inner join ({listed}) as loans using (run_id)"
             )
-            for reader, lender in pairs:
-                parts += self._failing(table, {lender}, f"{literal(reader)} as reader_id")
+            for reader, lenders in loans.items():
+                parts += self._failing(table, lenders, f"{literal(reader)} as reader_id")
         return " union all by name ".join(parts)
 
     @cached_property

@@ -39,6 +39,9 @@ def refuse_warehouse_file(path: Path) -> None:
 class Warehouse:
     """A handle that reads. `Writer` appends, and nothing updates or deletes."""
 
+    is_suspect = False
+    """Whether every check of a segment compares its hash, and not only its size."""
+
     def __init__(self, path: PathLike | None = None) -> None:
         self.path = locate(path)
         self.ledger = Ledger(self.path / "ledger.jsonl")
@@ -133,7 +136,7 @@ class Warehouse:
         try:
             if (size := os.stat(self.file(segment)).st_size) != segment.size:  # noqa: PTH116
                 return f"has {size:,} bytes, not {segment.size:,}"
-            if by_hash and file_hash(self.file(segment)) != segment.sha256:
+            if (by_hash or self.is_suspect) and file_hash(self.file(segment)) != segment.sha256:
                 return "has changed: its hash is not the ledger's"
         except FileNotFoundError:
             return "is missing"

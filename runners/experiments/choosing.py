@@ -14,6 +14,7 @@ from pts.runners.grading.canonical.answers import canonical_answer
 from pts.schema.records import Trace
 from pts.store.catalog import open_views
 from pts.store.duck import fetch
+from pts.store.run_index import run_index
 from pts.store.runs import last_run_with, run_records, run_with_effects
 from pts.store.warehouse import Warehouse
 from pts.text import count_of
@@ -181,7 +182,8 @@ class StoredTraces:
         return sorted(self._findings)
 
     def _fetch(self, query: str, views: Sequence[str] | None) -> list[Row]:
-        with open_views(self._warehouse, views) as connection:
+        runs = run_index(self._warehouse).select([self._named]) if self._named else None
+        with open_views(self._warehouse, views, runs) as connection:
             return fetch(connection, query)
 
     def _read_question(self, run_id: str, index: int) -> dict[str, Trace]:

@@ -113,7 +113,7 @@ def _quality(warehouse: Warehouse, run_id: str) -> dict[str, Any]:
         "bank_checks": "* exclude (run_id, run_status)",
         "bank_conditions": "* exclude (run_id, run_status)",
     }
-    with open_views(warehouse, list(views)) as connection:
+    with open_views(warehouse, list(views), [run_id]) as connection:
         (summary,), checks, conditions = (
             fetch(connection, f"select {columns} from {view} where run_id = ? order by all", run_id)
             for view, columns in views.items()

@@ -208,7 +208,9 @@ class Discover(QuestionJob[DiscoverSettings]):
             ) = 1
             order by round(contrast, 9) desc, direction, layer"""
         limits = self.settings.max_kl, self.settings.min_answered_ratio
-        with open_views(self.warehouse, ["steering_contrasts", "reaches"]) as connection:
+        with open_views(
+            self.warehouse, ["steering_contrasts", "reaches"], [self.run.run_id]
+        ) as connection:
             return [
                 Setting(**row) for row in fetch(connection, query, self.run.run_id, kind, *limits)
             ]

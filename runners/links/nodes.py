@@ -52,7 +52,7 @@ class Node(NamedTuple):
 def stored_nodes(warehouse: Warehouse, run_ids: Sequence[str] | None) -> list[Node]:
     """Return the findings, forks and latent events of these runs, or of all, as stored."""
     tables = (*MEASURED, EVENT_LATENT, "memberships", "traces")
-    with open_views(warehouse, [f"stored.{t}" for t in tables]) as connection:
+    with open_views(warehouse, [f"stored.{t}" for t in tables], run_ids) as connection:
         rows = connection.execute(sql.query("link_nodes"), [run_ids]).fetchall()
         query = "select trace_id, text from stored.traces where trace_id in (from unnest(?))"
         wanted = list({row[5] or "" for row in rows if row[-1] is None}) or [""]

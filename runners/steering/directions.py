@@ -45,7 +45,7 @@ def pivots_of(warehouse: Warehouse, run_id: str) -> tuple[list[Pivot], int]:
 
     Such a token's direction would only be that of one answer.
     """
-    with open_views(warehouse, ["pivotal_tokens"]) as connection:
+    with open_views(warehouse, ["pivotal_tokens"], [run_id]) as connection:
         rows = fetch(connection, _PIVOTS, run_id)
     stating = {tuple(row["token_ids"]) for row in rows if row["states_answer"]}
     pivots = dict.fromkeys(Pivot(tuple(row["token_ids"]), row["is_positive"]) for row in rows)

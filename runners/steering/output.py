@@ -22,7 +22,7 @@ def write_discovery(
 ) -> Iterator[Path]:
     """Yield each path that is written. A vector's `validation` has its verdict, good or bad."""
     run = find_run(warehouse, run_id)
-    with open_views(warehouse, _VIEWS) as connection:
+    with open_views(warehouse, _VIEWS, [run_id]) as connection:
         rows = {
             v: fetch(connection, f"from {v} where run_id = ? order by all", run_id) for v in _VIEWS
         }

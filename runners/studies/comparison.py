@@ -85,7 +85,7 @@ def compare(
 ) -> list[Difference]:
     """Return a difference for each split, and each metric that every example has."""
     pairs, everyone = _pairs(first, second), [*first, *second]
-    with open_views(warehouse, ["scored_examples"]) as connection:
+    with open_views(warehouse, ["scored_examples"], [m.run_id for m in everyone]) as connection:
         _select(connection, everyone, split)
         _refuse_unpaired(connection, len(everyone))
         rows = fetch(connection, sql.query("cluster_sums"))
@@ -126,7 +126,9 @@ def changed_between(
     warehouse: Warehouse, first: Sequence[Member], second: Sequence[Member], split: str | None
 ) -> dict[str | None, list[Any]]:
     """Return the examples that got better or worse, of runs that `compare` has taken."""
-    with open_views(warehouse, ["scored_examples"]) as connection:
+    with open_views(
+        warehouse, ["scored_examples"], [m.run_id for m in (*first, *second)]
+    ) as connection:
         _select(connection, [*first, *second], split)
         return changed_examples(connection, len(first))
 

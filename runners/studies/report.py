@@ -52,7 +52,7 @@ def _judge(
 ) -> Row:
     groups, run_ids = _stored_fits(plan, runs, warehouse)
     frozen = runs[0]["settings"]
-    with open_views(warehouse, ["study_verdict", "study_checks"]) as connection:
+    with open_views(warehouse, ["study_verdict", "study_checks"], run_ids) as connection:
         tables = _tables(connection, plan, run_ids)
         (rivals,) = fetch(connection, "from study_rivals(?)", run_ids)
     shift = {row["condition"]: row for row in tables["means"] if row["split"] == SHIFT}
@@ -70,7 +70,7 @@ def _judge(
         for first, second in dict.fromkeys([*planned, (shortcut, candidate), *added])
     }
     gain = next(d for d in differences[control, candidate] if (d.split, d.metric) == _JUDGED)
-    with open_views(warehouse, ["study_verdict"]) as connection:
+    with open_views(warehouse, ["study_verdict"], run_ids) as connection:
         criteria = fetch(connection, "from study_verdict(?, ?::double)", run_ids, gain.low)
     verdicts = {criterion.pop("verdict") for criterion in criteria}
     for count in (c for c in criteria if c["criterion"].endswith("_wins")):

@@ -3,8 +3,8 @@
 -- post_nominal holds only those whose right answer has settled by t; all_loops_observational holds
 -- all.
 create or replace macro repair_damage_by(by_depth := false, by_family := false, by_split := false) as table
--- A short list per example takes a third of the memory of a window over every readout.
-with examples as (
+-- An example's readouts are bits, 32 loops to a word: several times as quick as a row for each.
+with words as (
     select
         run_id,
         model_id,
@@ -14,19 +14,24 @@ with examples as (
         example_id,
         task_depth,
         settled_from_loop,
-        -- Each readout as twice its loop, plus one if it is right.
-        list_sort(list(2 * loop_index::bigint + final_correct::integer)) as codes
+        (loop_index - 1) >> 5 as word,
+        bit_or(1::bigint << ((loop_index - 1) & 31)) as seen,
+        bit_or(final_correct::bigint << ((loop_index - 1) & 31)) as correct
     from stored.readout
     group by all
 ),
-steps as (
+-- A word's last pair ends on the first loop of the next, so each word lends that to the one before.
+examples as (
     select
-        * exclude (example_id, codes),
-        unnest(codes) as code,
-        unnest(codes[2:]) as next_code
-    from examples
+        * exclude (word, seen, correct, back),
+        word - back as word,
+        bit_or(if(back = 0, seen, (seen & 1) << 32)) as seen,
+        bit_or(if(back = 0, correct, (correct & 1) << 32)) as correct
+    from (select *, unnest(if(word = 0, [0], [0, 1])) as back from words)
+    group by all
 ),
-cells as (
+-- Many examples are alike over any eight pairs, so they are counted before the pairs are taken apart.
+stretches as (
     select
         run_id,
         model_id,
@@ -34,13 +39,25 @@ cells as (
         if(by_depth, task_depth, null) as task_depth,
         if(by_family, family, null) as family,
         if(by_split, split, null) as split,
-        (code // 2)::integer as loop_index,
-        coalesce(code // 2 >= settled_from_loop, false) as is_settled,
-        code % 2 = 1 as was_right,
-        next_code % 2 = 1 as is_right,
+        settled_from_loop,
+        32 * word + shift + 1 as first_loop,
+        ((seen & (seen >> 1)) >> shift) & 255 as pairs,
+        (correct >> shift) & 511 as answers,
         count(*) as examples
-    from steps
-    where next_code // 2 = code // 2 + 1
+    from (select *, unnest([0, 8, 16, 24]) as shift from examples)
+    where pairs <> 0
+    group by all
+),
+cells as (
+    select
+        * exclude (settled_from_loop, first_loop, pairs, answers, examples, pair),
+        (first_loop + pair)::integer as loop_index,
+        coalesce(first_loop + pair >= settled_from_loop, false) as is_settled,
+        (answers >> pair) & 1 = 1 as was_right,
+        (answers >> pair) & 2 = 2 as is_right,
+        sum(examples) as examples
+    from (select *, unnest(range(8)) as pair from stretches)
+    where (pairs >> pair) & 1 = 1
     group by all
 ),
 counts as (

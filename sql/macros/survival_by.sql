@@ -14,9 +14,9 @@ with examples as (
         example_id,
         task_depth,
         max(loop_index) as last_loop,
-        min(loop_index) filter (loop_index >= settled_from_loop and final_correct) as first_correct,
-        list(loop_index) as seen,
-        list(loop_index) filter (loop_index > settled_from_loop and not final_correct) as wrong
+        min(if(final_correct and loop_index >= settled_from_loop, loop_index, null)) as first_correct,
+        -- One list is half the cost of two, so a loop that is right is negated.
+        list(if(final_correct, -loop_index, loop_index)) as seen
     from stored.readout
     where settled_from_loop is not null
     group by all
@@ -28,9 +28,9 @@ lengths as (
             when first_correct is null then 0
             -- Without a gap there is no list to walk, which is most of the cost.
             when len(seen) = last_loop then last_loop - first_correct + 1
-            else _run_length(seen, first_correct)
+            else _run_length(list_transform(seen, lambda signed: abs(signed)), first_correct)
         end as seen_for,
-        list_min(list_filter(wrong, lambda later: later > first_correct)) as first_wrong
+        list_min(list_filter(seen, lambda later: later > first_correct)) as first_wrong
     from examples
 ),
 spans as (
@@ -51,7 +51,8 @@ spans as (
 horizons as (
     select
         *,
-        max(last_loop) over (partition by run_id, model_id, condition) as horizon
+        -- Without an order, DuckDB would compute all of the above a second time for this.
+        max(last_loop) over (partition by run_id, model_id, condition order by last_loop desc) as horizon
     from spans
 ),
 offsets as (

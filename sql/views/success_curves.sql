@@ -9,10 +9,7 @@ with points as (
         traces.prompt_length,
         unnest(range(len(curve.probs))) as generated,
         unnest([null] || traces.token_probs) as token_prob,
-        unnest([null] || list_transform(
-            range(traces.prompt_length, len(traces.token_ids)),
-            lambda token: trace_text(traces, token, token + 1)
-        )) as label,
+        unnest([null] || _token_texts(traces.text, traces.token_offsets)) as label,
         unnest(curve.probs) as prob,
         unnest(curve.lows) as prob_low,
         unnest(curve.highs) as prob_high,

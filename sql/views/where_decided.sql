@@ -4,7 +4,7 @@
 -- nothing moved that way. A 'still' trace was settled from the prompt on, at prob_at_start
 -- for success, and answer_prob_at_start for its own answer.
 create or replace view where_decided as
-with searched as (
+with searched as not materialized (
     select
         run_id,
         trace_id,
@@ -14,7 +14,7 @@ with searched as (
     from stored.searches
     group by run_id, trace_id
 ),
-moves as (
+moves as not materialized (
     select found.*, found.effect_size as size
     from findings as found
     inner join searched using (run_id, trace_id)

@@ -11,6 +11,7 @@ BENCHMARKS = (
     *("verdicts", "search_speed", "servers", "thinking", "given_traces", "dry_runs"),
     *("real_curves", "uniform_grid", "served_curves", "long_traces", "real_spans", "sampler_cuda"),
     *("step_labels", "experiments", "planted_states", "real_steering", "long_attention"),
+    "many_runs",
 )
 
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")

@@ -21,7 +21,7 @@ TRANSITIONS = f"""
     from readouts window loops as (partition by example_id order by loop_index)
     qualify loop_index < {LOOPS} order by sequence
 """
-LIMITS = {"accuracy_heatmap": 3, "repair_damage": 25, "survival": 25}
+LIMITS = {"accuracy_heatmap": 3, "repair_damage": 3, "survival": 3}
 
 
 def build(folder, examples=EXAMPLES, *, with_transitions=False):

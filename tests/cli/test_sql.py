@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -81,3 +82,15 @@ assert not {"torch", "transformers", "datasets"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("rows", [1, 100_000])
+def test_a_full_disk_under_the_output_is_one_line(rows):
+    command = [sys.executable, "-m", "pts", "sql", f"from range({rows})", "--format", "csv"]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 1
+    assert (
+        done.stderr
+        == "error: cannot write the output, which is cut short: No space left on device\n"
+    )

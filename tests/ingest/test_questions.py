@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 from pathlib import Path
 
 import pandas
@@ -8,7 +9,7 @@ import pytest
 import pts
 from pts.ingest import entries
 from pts.ingest.questions import read_questions
-from tests.samples import jsonl
+from tests.samples import jsonl, write_jsonl
 
 ROWS = [{"question": 'Say "né",\nthen 1; 2', "answer": "007"}, {"question": "Two?", "answer": "T"}]
 CLEAN = [(row["question"], (row["answer"],)) for row in ROWS]
@@ -110,7 +111,7 @@ def test_the_gold_column_outranks_a_models_output_and_may_be_an_object():
 
 def test_a_record_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr(entries, "MAX_RECORD_CHARS", 100)
-    with pytest.raises(pts.PtsError, match="a record of over"):
+    with pytest.raises(pts.PtsError, match="line 1: it is over"):
         read("q.jsonl", jsonl([{"question": "q" * 200}]))
 
 
@@ -122,3 +123,23 @@ def test_a_sample_is_seeded_and_keeps_source_indices():
     assert first.data_hash == again.data_hash != other.data_hash
     assert [q.query for q in first.questions] == [f"q{q.item_id}" for q in first.questions]
     assert len(first.questions) == 5
+
+
+def test_a_large_file_is_read_only_as_far_as_it_is_needed(monkeypatch):
+    monkeypatch.setattr("pts.ingest.questions._DECIDING_ROWS", 5)
+    rows = [{"question": f"Q{n}?", "answer": n} for n in range(60)]
+    write_jsonl("q.jsonl", rows)
+    sample = read_questions("q.jsonl", sample_size=4, seed=1)
+    assert [int(q.item_id) for q in sample.questions] == random.Random(1).sample(range(60), 4)
+    assert [q.answers for q in sample.questions] == [(q.item_id,) for q in sample.questions]
+    assert len(sample.source.entries) <= 5 + 4
+    write_jsonl("q.jsonl", [*rows, "never read"])
+    head = read_questions("q.jsonl", max_examples=8)
+    assert [q.query for q in head.questions] == [f"Q{n}?" for n in range(8)]
+
+
+def test_where_indices_start_is_decided_on_every_row_of_a_large_file(monkeypatch):
+    monkeypatch.setattr("pts.ingest.questions._DECIDING_ROWS", 5)
+    row = {"question": "Which?", "choices": ["red", "green", "blue"]}
+    write_jsonl("q.jsonl", [*[row | {"answer": 1}] * 20, row | {"answer": 3}])
+    assert read_questions("q.jsonl", max_examples=1).questions[0].answers == ("A",)
