@@ -224,13 +224,17 @@ def _migrated(
 
 
 def _metadata(
-    records: Columns, mapped: set[str], keep_null: Collection[str], repeated: Columns, shape: str
+    records: Columns,
+    mapped: set[str],
+    keep_null: Collection[str],
+    repeated: Mapping[str, Sequence[Any]],
+    shape: str,
 ) -> list[dict[str, Any]]:
     """Return the keys with no field of their own, less the empty columns of other shapes."""
     count = len(next(iter(repeated.values())))
     others = {k: v for k, v in records.items() if k not in mapped and k not in _SHARED}
     optional = {key for key in others if key in KNOWN and key not in keep_null}
-    columns = others | repeated | {"migrated_from": [shape] * count}
+    columns = {**others, **repeated, "migrated_from": [shape] * count}
     return _rows(columns, optional, _is_filled)
 
 

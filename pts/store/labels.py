@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from pts.errors import PtsError, brief
 from pts.schema.records import RunLabel
@@ -63,7 +64,9 @@ def label_run(
         )
         if new != old._replace(tags=list(old.tags)):
             own = (s for s in index.by_table["run_labels"] if s.run_id == run_id)
-            fields = new._asdict() | {"revision": 1 + sum(segment.rows for segment in own)}
+            fields: dict[str, Any] = new._asdict() | {
+                "revision": 1 + sum(segment.rows for segment in own)
+            }
             record = RunLabel(run_id=run_id, recorded_at=datetime.now(UTC), **fields)
             # Each revision is a unit of its own, so that a damaged earlier one is not read.
             writer.append(run_id, [record], units=(record.revision, record.revision))

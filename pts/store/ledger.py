@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pts.errors import PtsError
 
 _CHECKSUM = b', "crc32": '
-_SEGMENT_PATH = re.compile(r"(?:[\w-]+/)+[\w-]+\.parquet")
+_SEGMENT_PATH = re.compile(r"(?:[\w-]+/)+r-([\w-]*)/[\w-]+\.parquet")
 
 
 class Segment(NamedTuple):
@@ -84,6 +84,7 @@ def _parse(line: bytes) -> list[Segment]:
         Segment(**entry | {"units": entry["units"] and tuple(entry["units"])})
         for entry in json.loads(line)["segments"]
     ]
-    if not all(_SEGMENT_PATH.fullmatch(segment.path) for segment in commit):
-        raise ValueError("a path leaves the warehouse")
+    for segment in commit:
+        if not (named := _SEGMENT_PATH.fullmatch(segment.path)) or named[1] != segment.run_id:
+            raise ValueError("a path leaves its run's folder")
     return commit
