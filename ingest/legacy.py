@@ -3,7 +3,7 @@
 Each shape is mapped by the column, for many records at once. One record is a column of one.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
