@@ -12,6 +12,7 @@ from pts.ingest.csv_file import CsvFile
 from pts.ingest.entries import Entry, column_name
 from pts.ingest.event_files import ReadRecord
 from pts.ingest.json_file import read_object
+from pts.ingest.seeded_graphs import graphs_behind
 from pts.schema import loops
 from pts.schema.events import ReadoutEvent
 from pts.schema.values import describe
@@ -32,13 +33,15 @@ _RENAMED = {
 }
 _TEXTS = {
     *("example_id", "condition", "split", "family", "initial_state", "prediction", "query"),
-    *("intermediate_target", "final_target"),
+    *("intermediate_target", "final_target", "r_prediction"),
 }
-_FLAGS = {"intermediate_correct", "final_correct", "valid_answer", "stopped"}
+_OF_THE_DIRECT_HEAD = {"r_intermediate_correct": "intermediate_target", "r_c_agree": "prediction"}
+"""Each flag, with what it compares `r_prediction` to. The views derive them."""
+_FLAGS = {"intermediate_correct", "final_correct", "valid_answer", "stopped", *_OF_THE_DIRECT_HEAD}
 _NUMBERS = {
     *("task_depth", "loop_index", "target_rank", "intermediate_loss", "intermediate_margin"),
     *("final_margin", "predicted_margin", "answer_entropy", "stop_probability", "state_norm"),
-    *("update_norm", "state_cosine"),
+    *("update_norm", "state_cosine", "r_intermediate_loss"),
 }
 _TRUTH = dict.fromkeys(("true", "1", "yes", "wahr", "vrai", "verdadero"), True) | dict.fromkeys(
     ("false", "0", "no", "falsch", "faux", "falso"), False
@@ -79,6 +82,7 @@ class LoopResults:
         name = self.summary.get("checkpoint") or (model if isinstance(model, str) else None)
         self.model_id = str(name or self._config.get("base_model") or "unknown")
         self._rows = 0
+        self._graphs: dict[str, tuple[str, str]] = {}
         self._tasks: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
     def settings(self) -> Record:
@@ -111,6 +115,9 @@ class LoopResults:
     def arrivals(self, run_id: str) -> Iterator[ReadRecord]:
         """Yield a readout per row, and a transition per adjacent pair, in any order of rows."""
         file = str(self.path)
+        if not self.is_terminal and not self.summary.get("task_variant"):
+            rows = (entry.value for entry in self._csv if not entry.problem)
+            self._graphs = graphs_behind({column_name(k): v for k, v in r.items()} for r in rows)
         awaiting_next: dict[tuple[Any, ...], ReadoutEvent] = {}
         awaiting_previous: dict[tuple[Any, ...], ReadoutEvent] = {}
         for entry in self._csv:
@@ -162,6 +169,8 @@ class LoopResults:
             raise PtsError("its task_depth or final_target differs from its example's first row")
         fields["seed"] = _seed(fields.get("seed"), fields["example_id"])
         _check_correctness(fields)
+        if graph := self._graphs.get(fields["example_id"]):
+            fields["initial_state"], fields["rule_table"] = graph
         if fields.get("stopped"):
             self._describe_stop(fields)
         try:
@@ -221,6 +230,15 @@ def _seed(cell: str | None, example_id: str) -> int | None:
 
 
 def _check_correctness(fields: Record) -> None:
+    for flag, other in _OF_THE_DIRECT_HEAD.items():
+        claimed, direct = fields.pop(flag, None), fields.get("r_prediction")
+        if direct is None and claimed is not None:
+            fields["metadata"][flag] = str(claimed)
+        elif fields.get(other) is not None and claimed not in (None, direct == fields[other]):
+            raise PtsError(
+                f"{flag} is {claimed}, but the r_prediction is {brief(direct)} "
+                f"and the {other} is {brief(fields[other])}"
+            )
     for basis in ("final", "intermediate"):
         target, claimed = fields.get(f"{basis}_target"), fields.get(f"{basis}_correct")
         if target is not None:

@@ -10,8 +10,10 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from pts.errors import PtsError, brief
 from pts.ingest.entries import column_name
 from pts.ingest.pointer import SYMBOLS, TERMINAL_VARIANT, Pointer, terminal_record
+from pts.ingest.questions import Question
 from pts.ingest.sources import read_source
 from pts.schema.events import Loop
+from pts.schema.ids import digest
 from pts.schema.values import Seed, describe
 
 Record = dict[str, Any]
@@ -95,6 +97,30 @@ def as_task(record: Mapping[str, Any], *, terminal: bool = False) -> Task:
         return Task.model_validate(fields)
     except ValidationError as error:
         raise PtsError(describe(error)) from error
+
+
+def choice_task(question: Question) -> Task:
+    """Return a multiple-choice question as a task whose answers are its options' labels."""
+    name, labels = f"question {question.item_id}, {brief(question.query)},", tuple(question.options)
+    if len(labels) < 2:
+        raise PtsError(f"{name} lists no options; a sweep scores only multiple choice")
+    if len(question.answers) != 1 or question.answers[0] not in labels:
+        raise PtsError(
+            f"{name} needs one of {', '.join(labels)} as its answer, "
+            f"and has {brief(' | '.join(question.answers))}"
+        )
+    if question.history:
+        raise PtsError(f"{name} has earlier messages, which a sweep does not send")
+    return Task(
+        example_id=question.item_id,
+        prompt=f"{question.query}\nAnswer:",
+        answers=labels,
+        final_target=question.answers[0],
+        task_depth=1,
+        settled_from_loop=1,
+        cluster_id=digest(question.query),
+        family="multiple_choice",
+    )
 
 
 def _misspelt(record: Mapping[str, Any]) -> tuple[str, str] | None:

@@ -360,6 +360,11 @@ class ReadoutEvent(LoopEvent):
     valid_answer: bool | None = None
     """Where a run gives one answer per example, whether it was an allowed one."""
     truncated: bool | None = None
+    r_prediction: str | None = None
+    """The answer of a direct head, which reads the looped state and skips the coda."""
+    r_intermediate_loss: Finite | None = None
+    rule_table: str | None = None
+    """For an imported pointer task, which has no prompt: where A to Z lead, by its seed."""
 
 
 class TransitionEvent(LoopEvent):

@@ -116,4 +116,23 @@ class HeadScores:
     scores: tuple[float, ...]
 
 
-Inside = Track | LensTest | ProbeError | Direction | SteeringTrial | Suppression | HeadScores
+@dataclass(frozen=True, kw_only=True)
+class LoopLens:
+    """What a lens reads from one block of a looped model, at one example's answer position."""
+
+    table: ClassVar[str] = "loop_lens"
+    run_id: str
+    example_id: str
+    loop_index: int
+    layer: int
+    prediction: str
+    """Among the allowed answers, as the probabilities are."""
+    top_token: str | None
+    """In the whole vocabulary."""
+    final_prob: float
+    intermediate_prob: float | None
+
+
+Inside = (
+    Track | LensTest | ProbeError | Direction | SteeringTrial | Suppression | HeadScores | LoopLens
+)

@@ -95,7 +95,8 @@ EVENT_TABLES = (
             intermediate_loss double, final_loss double, final_brier double, is_output boolean,
             target_rank integer, predicted_margin double, answer_entropy double,
             stop_probability double, state_norm double, update_norm double, state_cosine double,
-            stopped boolean, latency_seconds double, valid_answer boolean, truncated boolean
+            stopped boolean, latency_seconds double, valid_answer boolean, truncated boolean,
+            r_prediction varchar, r_intermediate_loss double, rule_table varchar
         """),
         ("event_id",),
         _ANSWER,
@@ -334,6 +335,15 @@ _SIDE_TABLES = (
         "head_scores",
         _columns("run_id varchar, trace_id varchar, layer integer, head integer, scores float[]"),
         ("trace_id", "layer", "head"),
+    ),
+    Table(
+        "loop_lens",
+        _columns("""
+            run_id varchar, example_id varchar, loop_index integer, layer integer,
+            prediction varchar, top_token varchar, final_prob double, intermediate_prob double
+        """),
+        ("example_id", "loop_index", "layer"),
+        ("prediction", "final_prob"),
     ),
     Table(
         "samples",

@@ -20,6 +20,9 @@ _CELLS = """
 _TABLES = {
     "One answer per example": "loop_answers",
     "Real early stopping": "loop_stops",
+    "By cohort of step counts": "loop_cohorts",
+    "Beside the base model": "loop_cost",
+    "The direct head against the coda, in steps": "loop_direct",
     "Once the answer has settled, over all loops": "loop_totals",
     "What the next loop did, at a few loops": "loop_repair",
     "Survival from the first right answer": "loop_survival",
@@ -28,10 +31,9 @@ _TABLES = {
 
 def print_loop_report(warehouse: Warehouse, run_id: str) -> None:
     queries = {title: sql.query(name) for title, name in _TABLES.items()}
-    with open_views(
-        warehouse, sql.mentioned_in(" ".join([_CELLS, *queries.values()]))
-    ) as connection:
-        cells = fetch(connection, _CELLS, run_id)
+    texts = [_CELLS, sql.query("loop_lens"), *queries.values()]
+    with open_views(warehouse, sql.mentioned_in(" ".join(texts))) as connection:
+        cells, lens = (fetch(connection, text, run_id) for text in texts[:2])
         tables = {title: fetch(connection, query, run_id) for title, query in queries.items()}
     if not cells:
         raise PtsError(f"run {run_id[:12]} has no per-loop readouts; `pts runs` lists the others")
@@ -40,7 +42,10 @@ def print_loop_report(warehouse: Warehouse, run_id: str) -> None:
     for condition, rows in groupby(cells if is_sweep else (), key=lambda cell: cell["condition"]):
         suffix = f", for {printable(condition)}" if condition else ""
         print(f"\nFinal answer right (%), by task depth and loop{suffix}:")
-        _print_heatmap(list(rows))
+        _print_heatmap(list(rows), {"task_depth": "depth", "examples": "tasks"})
+    if lens:
+        print("\nThe lens is right (%), by layer and loop:")
+        _print_heatmap([cell for cell in lens if cell["percent"] is not None], {"layer": "layer"})
     for title, found in tables.items():
         if found:
             print(f"\n{title}:")
@@ -48,22 +53,27 @@ def print_loop_report(warehouse: Warehouse, run_id: str) -> None:
             print_rows(
                 names, ([_rounded(row[name]) for name in names] for row in found), Format.TABLE
             )
-    if is_sweep and not any(tables.values()):
+    if (
+        is_sweep
+        and not any(list(tables.values())[-3:])
+        and len({c["loop_index"] for c in cells}) > 1
+    ):
         print("\nThese tasks go on past their depth, so a later change is no repair or damage.")
 
 
-def _print_heatmap(cells: Rows) -> None:
+def _print_heatmap(cells: Rows, headings: Mapping[str, str]) -> None:
+    """The first of the `headings` is what the rows are by."""
     loops = sorted({cell["loop_index"] for cell in cells})
     if len(loops) > _MOST_COLUMNS:
         head = _MOST_COLUMNS // 2
         stride = -(-(len(loops) - head) // head)
         loops = loops[:head] + loops[: head - 1 : -stride][::-1]
     rows = []
-    for depth, same in groupby(cells, key=lambda cell: cell["task_depth"]):
+    for _, same in groupby(cells, key=lambda cell: cell[next(iter(headings))]):
         by_loop = {cell["loop_index"]: cell for cell in same}
         percents = [by_loop[n]["percent"] if n in by_loop else None for n in loops]
-        rows.append([depth, max(cell["examples"] for cell in by_loop.values()), *percents])
-    print_rows(["depth", "tasks", *map(str, loops)], rows, Format.TABLE)
+        rows.append([*(max(cell[key] for cell in by_loop.values()) for key in headings), *percents])
+    print_rows([*headings.values(), *map(str, loops)], rows, Format.TABLE)
 
 
 def _rounded(value: Any) -> Any:

@@ -8,6 +8,7 @@ import typer
 from pts.cli.flags import with_flags
 from pts.cli.loop_report import print_loop_report
 from pts.cli.options import (
+    Text,
     WarehouseOption,
     Whole,
     option,
@@ -15,11 +16,19 @@ from pts.cli.options import (
 from pts.cli.progress import ProgressDisplay, shown
 from pts.cli.terminal import note
 from pts.errors import PtsError, first_line
-from pts.runners.looped.settings import BaselineSettings, SweepSettings, TaskSource
+from pts.runners.fields import flag_of
+from pts.runners.looped.settings import (
+    QUESTION_FLAGS,
+    BaselineSettings,
+    ControllerKind,
+    SweepSettings,
+    TaskSource,
+)
+from pts.runners.settings import DataSettings
 from pts.store.warehouse import Warehouse
 from pts.text import printable
 
-TasksOption = Annotated[str, option("A JSONL, JSON or Parquet file of tasks.", "--tasks", "--data")]
+_TASKS = ("A JSONL, JSON or Parquet file of tasks.", "--tasks", "--data")
 LimitOption = Annotated[
     Whole, option("Use only the first N tasks.", "--max-examples", "--limit", min=1)
 ]
@@ -67,31 +76,47 @@ def demo(
 
 
 def train(
-    output: Annotated[Path, option("The folder for the best checkpoint, and one every 50 steps.")],
+    output: Annotated[Path, option("The folder for the model.")],
     seed: TrainingSeedOption = 10,
-    steps: Annotated[int, typer.Option(help="Updates of 64 tasks.", min=1, max=10**6)] = 500,
+    steps: Annotated[int, typer.Option(help="Updates of the weights.", min=1, max=10**6)] = 500,
     stop_head: Annotated[
         bool, option("Also train a head that says when to stop.", "--stop-head")
     ] = False,
+    executor: Annotated[
+        ControllerKind | None,
+        option("Train a LoopFormer executor-v2 instead, with this controller.", "--executor"),
+    ] = None,
 ) -> None:
     """Train the tiny looped model on pointer tasks of depths 1 to 4, in seconds.
 
     \b
-    Example:
+    Examples:
       pts loop train --output tiny --stop-head
+      pts loop train --output executor --executor gru
     """
-    from pts.runners.looped.training import train_tiny
-
+    if executor and stop_head:
+        raise PtsError("an executor's controller is its stop head, so drop --stop-head")
     with ProgressDisplay() as progress:
-        best = train_tiny(output, seed=seed, steps=steps, stop_head=stop_head, observer=progress)
+        recipe: dict[str, Any] = {"seed": seed, "steps": steps, "observer": progress}
+        if executor:
+            from pts.runners.looped.tiny_executor import train_executor
+
+            best = train_executor(output, controller=executor, **recipe)
+        else:
+            from pts.runners.looped.training import train_tiny
+
+            best = train_tiny(output, stop_head=stop_head, **recipe)
     print(
         printable(f"{output}: step {best['step']}, validation loss {best['validation_loss']:.4f}")
     )
 
 
-@with_flags(SweepSettings)
+@with_flags(SweepSettings, DataSettings, only={*SweepSettings.model_fields, *QUESTION_FLAGS})
 def sweep(
-    tasks: TasksOption,
+    tasks: Annotated[Text, option(*_TASKS)] = None,
+    against: Annotated[
+        Text, option("With --dataset: an ordinary model to set beside it. [default: its base]")
+    ] = None,
     terminal: Annotated[bool, option("Make pointer tasks absorbing first.", "--terminal")] = False,
     limit: LimitOption = None,
     warehouse_path: WarehouseOption = None,
@@ -99,22 +124,51 @@ def sweep(
 ) -> None:
     """Store a model's answer to each task after every loop.
 
+    With --dataset the tasks are multiple-choice questions, which the base model answers too.
+
     \b
     Examples:
       pts loop sweep --model tiny --tasks tasks/test.jsonl --terminal --loops 32
       pts loop sweep --model distilbert/distilgpt2 --loop-layers 2 4 --tasks tasks/test.jsonl
+      pts loop sweep --model distilbert/distilgpt2 --loop-layers 2 4 --dataset quiz.csv --loops 4
     """
+    reading = {name: given.pop(name) for name in QUESTION_FLAGS & given.keys()}
     settings, warehouse = SweepSettings.checked(**given), Warehouse(warehouse_path)
-    source = TaskSource(name=tasks, terminal=terminal, limit=limit)
+    if (tasks is None) == ("dataset" not in reading):
+        raise PtsError("give either --tasks, or multiple-choice questions as --dataset")
+    if tasks is not None:
+        for name in (*reading, *["against"] * bool(against)):
+            raise PtsError(f"{flag_of(name)} is for --dataset, and not for --tasks")
+        source = TaskSource(name=tasks, terminal=terminal, limit=limit)
+    elif terminal or settings.loops is None:
+        raise PtsError("--dataset needs --loops, and takes no --terminal")
+    else:
+        questions = DataSettings.checked(**reading).model_dump(include=set(QUESTION_FLAGS))
+        source = TaskSource(name=questions.pop("dataset"), limit=limit, questions=questions)
 
     from pts.runners.jobs.sweep import Sweep
 
-    print_loop_report(warehouse, shown(Sweep(settings, warehouse, ProgressDisplay(), source)))
+    base_run_id = None if tasks else _sweep_base(settings, against, source, warehouse)
+    job = Sweep(settings, warehouse, ProgressDisplay(), source, base_run_id)
+    print_loop_report(warehouse, shown(job))
+
+
+def _sweep_base(
+    settings: SweepSettings, against: str | None, source: TaskSource, warehouse: Warehouse
+) -> str | None:
+    from pts.runners.jobs.sweep import Sweep
+    from pts.runners.looped.loading import base_of
+
+    base = (against, None) if against else base_of(settings)
+    if base is None:
+        note(f"{settings.model} has no base model to set beside it; --against names one.")
+        return None
+    return shown(Sweep(settings.for_one_pass(*base), warehouse, ProgressDisplay(), source))
 
 
 @with_flags(BaselineSettings)
 def baseline(
-    tasks: TasksOption,
+    tasks: Annotated[str, option(*_TASKS)],
     limit: LimitOption = None,
     prompt: Annotated[
         Path | None, option("A template with {rules}, {start} and {steps}, or {prompt}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby, islice, pairwise
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -14,28 +15,43 @@ from pts.ingest.tasks import Task
 from pts.runners import job
 from pts.runners.backend import Run
 from pts.runners.job import Description, Job
-from pts.runners.looped.loading import Loaded, load_looped
-from pts.runners.looped.scoring import Observation, judged, observe, policy_fires
+from pts.runners.looped.language_models import TokenLoops
+from pts.runners.looped.loading import load_looped
+from pts.runners.looped.protocol import LoopedModel
+from pts.runners.looped.scoring import Observation, judged, lens_fields, observe
 from pts.runners.looped.settings import SweepSettings, TaskSource, task_fields
+from pts.runners.looped.stopping import policy_fires, read_head
 from pts.runners.models.loading import current_threads, explain_out_of_memory, hardware_of
+from pts.runners.models.text import thinking_opened_by
 from pts.runners.observer import Observer
+from pts.runners.prompting import Prompter
 from pts.schema import loops
 from pts.schema.events import LoopEvent
 from pts.schema.ids import digest
+from pts.schema.inside import LoopLens
 from pts.schema.records import Manifest
 from pts.store.runs import units_done
 from pts.store.warehouse import Warehouse
 
 _MOST_READOUTS_IN_A_BATCH = 20_000
+_OF_TRAINING = ("train_max_depth", "train_depths", "controller_depths")
 
 
 class Sweep(Job[SweepSettings, Sequence[Task]]):
     kind, settings_type, unit_name = "sweep", SweepSettings, "batches"
 
     def __init__(
-        self, settings: SweepSettings, warehouse: Warehouse, observer: Observer, source: TaskSource
+        self,
+        settings: SweepSettings,
+        warehouse: Warehouse,
+        observer: Observer,
+        source: TaskSource,
+        base_run_id: str | None = None,
     ) -> None:
-        self._source, self._tasks = source, source.read_for(settings.model)
+        """`base_run_id` names a sweep of the same tasks by the model without its loop."""
+        self._source, self._tasks = source, source.read_for(settings.model, observer.note)
+        self._base_run_id = base_run_id
+        self._head = read_head(settings.head) if settings.head else []
         deepest = max(task.task_depth for task in self._tasks)
         budget = settings.loops or deepest
         if budget < deepest and settings.stop_policy is None:
@@ -49,7 +65,10 @@ class Sweep(Job[SweepSettings, Sequence[Task]]):
     def again(
         cls, run: Run, values: dict[str, Any], warehouse: Warehouse, observer: Observer
     ) -> Self:
-        return cls(SweepSettings.taken_from(values), warehouse, observer, TaskSource.of_run(values))
+        if Path(values["model"]).exists():  # a checkpoint's revision begins with its base's
+            values = values | {"revision": None}
+        settings, source = SweepSettings.taken_from(values), TaskSource.of_run(values)
+        return cls(settings, warehouse, observer, source, values.get("base_run_id"))
 
     def load(self) -> None:
         settings = self.settings
@@ -57,6 +76,26 @@ class Sweep(Job[SweepSettings, Sequence[Task]]):
         if settings.stop_policy and not getattr(self._loaded.model, "skips_work", True):
             raise PtsError(
                 "this model cannot stop early for real; sweep it, and use replay_stops()"
+            )
+        self._prompting: dict[str, Any] = {}
+        model, is_raw = self._loaded.model, settings.prompt_format == "raw"
+        if isinstance(model, TokenLoops):
+            model.reads_lens = settings.lens
+            if self._source.questions is not None or not is_raw:
+                self._prompt_as_a_run_does(model)
+        elif not is_raw:
+            raise PtsError(f"{settings.model} has no chat template; drop --prompt-format")
+
+    def _prompt_as_a_run_does(self, model: TokenLoops) -> None:
+        """In the chat template, or else after any token that the tokenizer begins with."""
+        prompter = Prompter.of(model.model, self.settings)
+        model.is_chat = prompter.use_chat
+        model.encode = lambda prompt: prompter.encode(prompt, today=self.today)
+        self._prompting = prompter.identity | {"system_prompt": prompter.system_prompt}
+        if mark := thinking_opened_by(model.model.tokenizer, model.encode("?")).strip():
+            raise PtsError(
+                f"the chat template opens {mark}, so no answer comes next; turn that off, as with "
+                "--template-arg enable_thinking=false, or use --prompt-format raw"
             )
 
     def describe(self, runs: Sequence[Run]) -> Description:
@@ -72,8 +111,10 @@ class Sweep(Job[SweepSettings, Sequence[Task]]):
             "threads": current_threads(),
             "batch_size": settings.batch_size or usual,
         }
-        trained = {name: getattr(model, name, None) for name in ("train_max_depth", "train_depths")}
-        own = Description({"model_source_hash": loaded.source_hash}, fields, trained)
+        trained = {name: getattr(model, name, None) for name in _OF_TRAINING}
+        optional = {"head_weights": self._head, "base_run_id": self._base_run_id}
+        identity = self._prompting | {name: value for name, value in optional.items() if value}
+        own = Description(identity | {"model_source_hash": loaded.source_hash}, fields, trained)
         return own | Description({}, *self._source.describe(self._tasks))
 
     def run_id(self, identity: dict[str, Any], fields: Mapping[str, Any]) -> str:
@@ -100,24 +141,31 @@ class Sweep(Job[SweepSettings, Sequence[Task]]):
         size = run.batch_size or 1
         self.units = [self._tasks[n : n + size] for n in range(0, len(self._tasks), size)]
 
-    def work(self, task: job.Task[Sequence[Task]]) -> Iterator[LoopEvent]:
+    def work(self, task: job.Task[Sequence[Task]]) -> Iterator[LoopEvent | LoopLens]:
+        model = self._loaded.model
         with torch.inference_mode(), explain_out_of_memory("--batch-size"):
             for _, same in groupby(task.unit, key=lambda task: task.answers):
-                yield from _events(list(same), self._loaded, self.settings, self.run)
+                yield from _events(list(same), model, self.settings, self._head, self.run)
 
 
 def _events(
-    tasks: Sequence[Task], loaded: Loaded, settings: SweepSettings, run: Manifest
-) -> Iterator[LoopEvent]:
+    tasks: Sequence[Task],
+    model: LoopedModel,
+    settings: SweepSettings,
+    head: Sequence[float],
+    run: Manifest,
+) -> Iterator[LoopEvent | LoopLens]:
     answers, has_fired = tasks[0].answers, False
     seen: list[Observation] = []
     started = time.perf_counter()
-    outputs = loaded.model.loops([task.prompt for task in tasks], answers)
+    outputs = model.loops([task.prompt for task in tasks], answers)
     for output in islice(outputs, settings.loops):
         # Copying the logits waits for the device, so the latency below is synchronised.
         seen.append(observe(output, (len(tasks), len(answers)), seen[-1] if seen else None))
+        if settings.lens and not seen[-1].lens:
+            raise PtsError("no lens reads this model's layers; drop --lens")
         if has_fired := bool(
-            settings.stop_policy and policy_fires(seen, tasks[0].task_depth, settings)
+            settings.stop_policy and policy_fires(seen, tasks[0].task_depth, settings, head)
         ):
             break
     latency = time.perf_counter() - started
@@ -133,5 +181,8 @@ def _events(
                 fields["stopped"] = is_last and has_fired
                 fields["latency_seconds"] = latency if is_last else None
             readouts.append(loops.readout(run.run_id, loop_index=index, **fields))
+            place = {"run_id": run.run_id, "example_id": task.example_id, "loop_index": index}
+            for reading in lens_fields(loop, row, task, index) if settings.lens else ():
+                yield LoopLens(**place | reading)
         yield from readouts
         yield from (loops.transition(*pair) for pair in pairwise(readouts))

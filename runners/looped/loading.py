@@ -8,14 +8,9 @@ from transformers import AutoConfig
 from pts.errors import PtsError
 from pts.runners.checkpoints.record import check_files, read_record
 from pts.runners.looped import loopformer, tiny
-from pts.runners.looped.language_models import (
-    NATIVE_LOOP_COUNTS,
-    Huginn,
-    NativeLoops,
-    Ouro,
-    SplitModel,
-)
+from pts.runners.looped.language_models import NATIVE_LOOP_COUNTS, NativeLoops, OnePass, SplitModel
 from pts.runners.looped.protocol import LoopedModel
+from pts.runners.looped.remote_code import REMOTE_KINDS, load_remote
 from pts.runners.looped.settings import LoopModelChoice
 from pts.runners.models.loading import load_model, resolve_device, resolve_dtype
 from pts.runners.models.sources import loading
@@ -67,30 +62,39 @@ def _users_model(spec: str) -> Loaded:
     return Loaded(model, name, source_hash=source_hash)
 
 
+def base_of(choice: LoopModelChoice) -> tuple[str, str | None] | None:
+    """Return the ordinary model that a looped one is made from, and its revision."""
+    folder = Path(choice.model)
+    if (folder / loopformer.CONFIG_FILE).exists():
+        config = loopformer.read_config(folder)
+        return config.base_model, config.revision
+    return (choice.model, choice.revision) if choice.loop_layers else None
+
+
 def _from_transformers(choice: LoopModelChoice, loops: int, seed: int) -> LoopedModel:
     source = {"revision": choice.revision, "trust_remote_code": choice.trust_remote_code}
     record = read_record(choice.model)
     built_from = record.base.model if record and record.base else choice.model
     with loading(built_from):
-        kind = AutoConfig.from_pretrained(built_from, **source).get_text_config().model_type
-    loops_itself = kind in (*NATIVE_LOOP_COUNTS, "ouro") or kind.startswith("huginn")
+        config = AutoConfig.from_pretrained(built_from, **source)
+    kind = config.get_text_config().model_type
+    loops_itself = kind in (*NATIVE_LOOP_COUNTS, *REMOTE_KINDS)
     if loops_itself and (choice.loop_layers or choice.mode):
         raise PtsError(f"a {kind} model fixes its own loop, so drop --loop-layers and --mode")
-    if not loops_itself and choice.loop_layers is None:
+    if not loops_itself and choice.loop_layers is None and (loops > 1 or choice.mode):
         raise PtsError(
             f"{choice.model} does not loop by itself; name the blocks to repeat with "
             "--loop-layers START END, or score it as it is with `pts loop baseline`"
         )
+    if kind in REMOTE_KINDS:
+        return load_remote(choice, config, loops=loops, seed=seed)
     model = load_model(
         choice.model,
         revision=choice.revision,
         device=choice.device,
         dtype=choice.dtype,
         trust_remote_code=choice.trust_remote_code,
-        overrides={"total_ut_steps": loops} if kind == "ouro" else {},
     )
     if choice.loop_layers is not None:
         return SplitModel(model, *choice.loop_layers, fixed_prompt=choice.mode == "fixed_prompt")
-    if kind in NATIVE_LOOP_COUNTS:
-        return NativeLoops(model)
-    return Ouro(model) if kind == "ouro" else Huginn(model, seed)
+    return NativeLoops(model) if loops_itself else OnePass(model)

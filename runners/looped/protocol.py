@@ -1,6 +1,6 @@
 """What a sweep asks of a looped model. Nothing here needs torch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +17,12 @@ class LoopOutput:
     """The same before this loop. After loop 1 it may be left out."""
     stop_logit: Any = None
     """[prompts]: a stop head's output."""
+    direct_logits: Any = None
+    """[prompts, answers]: those of a head that reads the looped state, and skips the coda."""
+    layer_logits: Mapping[int, Any] | None = None
+    """[prompts, answers] by layer: a lens on each block that ran in this loop."""
+    layer_tokens: Mapping[int, Sequence[str]] | None = None
+    """By layer, what that lens ranks first in the whole vocabulary for each prompt."""
 
 
 class LoopedModel(Protocol):

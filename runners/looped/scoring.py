@@ -1,7 +1,7 @@
 """What a loop's logits say: first without labels, which is all that stopping may see."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from pts.errors import PtsError
 from pts.ingest.tasks import Task
 from pts.runners.looped.protocol import LoopOutput
-from pts.runners.looped.settings import SweepSettings
-from pts.schema.scales import reaches
 
 Array = NDArray[np.float64]
 
@@ -27,14 +25,15 @@ class Observation:
     choice: list[int]
     state: Array | None
     columns: dict[str, list[float | None]]
+    direct: Array | None
+    """[prompts, answers]: the direct head's log-probabilities."""
+    lens: Mapping[int, Array]
+    """The same for the lens at each layer."""
+    lens_tokens: Mapping[int, Sequence[str]]
 
 
 def observe(output: LoopOutput, shape: tuple[int, int], before: Observation | None) -> Observation:
-    logits = _array(output.logits)
-    if logits is None or logits.shape != shape:
-        raise PtsError(f"the model must give logits of the shape [prompts, answers] = {shape}")
-    if not np.isfinite(logits).all():
-        raise PtsError("the model's logits are not finite; try fewer --loops, or --dtype fp32")
+    logits = _logits(output.logits, shape)
     ranked = np.sort(logits, axis=1)
     normaliser = np.logaddexp.reduce(logits, axis=1)
     log_probs = logits - normaliser[:, None]
@@ -62,27 +61,25 @@ def observe(output: LoopOutput, shape: tuple[int, int], before: Observation | No
             name: [v if ok else None for v, ok in zip(col.tolist(), np.isfinite(col), strict=True)]
             for name, col in columns.items()
         },
+        None if output.direct_logits is None else _log_probs(output.direct_logits, shape),
+        {layer: _log_probs(own, shape) for layer, own in (output.layer_logits or {}).items()},
+        output.layer_tokens or {},
     )
 
 
-def policy_fires(seen: Sequence[Observation], depth: int, settings: SweepSettings) -> bool:
-    """Say whether one example stops now. `replay_stops.sql` replays the same rules."""
-    now = {name: values[0] for name, values in seen[-1].columns.items()}
-    threshold = settings.stop_threshold or 0.0
-    if settings.stop_policy == "stop_head":
-        if "stop_probability" not in now:
-            raise PtsError("this model has no stop head; choose another --stop-policy")
-        return reaches(now["stop_probability"], threshold)
-    if len(seen) < depth:
-        return False
-    if settings.stop_policy == "stability":
-        recent = [loop.choice[0] for loop in seen[-settings.stop_k :]]
-        return recent.count(recent[-1]) == settings.stop_k
-    if settings.stop_policy == "margin":
-        return reaches(now["predicted_margin"], threshold)
-    if settings.stop_policy == "entropy":
-        return reaches(threshold, now["answer_entropy"] or 0.0)
-    return True
+def _logits(given: Any, shape: tuple[int, int]) -> Array:
+    logits = _array(given)
+    if logits is None or logits.shape != shape:
+        raise PtsError(f"the model must give logits of the shape [prompts, answers] = {shape}")
+    if not np.isfinite(logits).all():
+        raise PtsError("the model's logits are not finite; try fewer --loops, or --dtype fp32")
+    return logits
+
+
+def _log_probs(given: Any, shape: tuple[int, int]) -> Array:
+    logits = _logits(given, shape)
+    log_probs: Array = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    return log_probs
 
 
 def judged(loop: Observation, row: int, task: Task, loop_index: int) -> dict[str, Any]:
@@ -98,10 +95,14 @@ def judged(loop: Observation, row: int, task: Task, loop_index: int) -> dict[str
         "final_loss": normaliser - logits[final],
         "final_brier": sum(error**2 for error in errors),
     }
+    if loop.direct is not None:
+        fields["r_prediction"] = task.answers[loop.direct[row].argmax()]
     if loop_index > len(task.step_targets):
         return fields
     target = task.step_targets[loop_index - 1]
     index = task.answers.index(target)
+    if loop.direct is not None:
+        fields["r_intermediate_loss"] = -float(loop.direct[row, index])
     ahead = [x > logits[index] or (x == logits[index] and i < index) for i, x in enumerate(logits)]
     return fields | {
         "intermediate_target": target,
@@ -110,6 +111,20 @@ def judged(loop: Observation, row: int, task: Task, loop_index: int) -> dict[str
         "intermediate_loss": normaliser - logits[index],
         "target_rank": 1 + sum(ahead),
     }
+
+
+def lens_fields(loop: Observation, row: int, task: Task, index: int) -> Iterator[dict[str, Any]]:
+    """Yield what the lens reads at each layer of loop `index`, for one prompt of the batch."""
+    step = task.step_targets[index - 1] if index <= len(task.step_targets) else None
+    for layer, log_probs in loop.lens.items():
+        probs = dict(zip(task.answers, np.exp(log_probs[row]).tolist(), strict=True))
+        yield {
+            "layer": layer,
+            "prediction": task.answers[log_probs[row].argmax()],
+            "top_token": loop.lens_tokens[layer][row] if layer in loop.lens_tokens else None,
+            "final_prob": probs[task.final_target],
+            "intermediate_prob": None if step is None else probs[step],
+        }
 
 
 def _margin(logits: list[float], index: int) -> float:

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from pts.errors import PtsError
 from pts.ingest.pointer import SYMBOLS, Pointer, non_repeating_pointer
+from pts.runners.checkpoints.layout import LOOPFORMER_CONFIG
 from pts.runners.looped.tiny import CONFIG_FILE, TRAIN_MAX_DEPTH, TinyLooped, save_checkpoint
 from pts.runners.models.loading import using_threads
 from pts.runners.observer import Observer
@@ -46,7 +47,8 @@ def train_tiny(
             raise PtsError(f"{output} holds a model with other settings; choose another --output")
         observer.note(f"{output} already holds this model.")
         return earlier
-    if any(output.glob("*.safetensors")) and not any(output.glob("step-*")):
+    is_executor = (output / LOOPFORMER_CONFIG).exists()
+    if is_executor or (any(output.glob("*.safetensors")) and not any(output.glob("step-*"))):
         raise PtsError(f"{output} holds another model; choose another --output")
     chance = random.Random(f"train:{seed}")
     validation = _tasks(random.Random(f"validation:{seed}"), _VALIDATION_TASKS)
@@ -59,8 +61,7 @@ def train_tiny(
         observer.start(steps, unit="steps")
         for step in range(1, steps + 1):
             optimizer.zero_grad()
-            answer_loss, stop_loss = _losses(model, _tasks(chance, _BATCH))
-            (answer_loss + stop_loss).backward()
+            torch.add(*_losses(model, _tasks(chance, _BATCH))).backward()
             for group in optimizer.param_groups:
                 torch.nn.utils.clip_grad_norm_(group["params"], 1.0)
             optimizer.step()
@@ -84,11 +85,14 @@ def _optimizer(model: TinyLooped, steps: int) -> tuple[torch.optim.Optimizer, An
     if model.stop_head is not None:
         groups.append({"params": list(model.stop_head.parameters()), "lr": _STOP_LEARNING_RATE})
     optimizer = torch.optim.AdamW(groups, lr=_LEARNING_RATE, weight_decay=0.01)
+    return optimizer, warm_cosine(optimizer, steps)
 
+
+def warm_cosine(optimizer: torch.optim.Optimizer, steps: int) -> Any:
     def factor(step: int) -> float:
         return min(1, (step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
 
-    return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
 def _tasks(chance: random.Random, count: int) -> list[Pointer]:
@@ -98,18 +102,25 @@ def _tasks(chance: random.Random, count: int) -> list[Pointer]:
 def _losses(model: TinyLooped, tasks: Sequence[Pointer]) -> tuple[Tensor, Tensor]:
     """Return the cross-entropy over loops 1 to d, and the stop head's loss over the same loops."""
     outputs = list(islice(model.run(tasks), TRAIN_MAX_DEPTH))
-    padding = [_UNSUPERVISED] * TRAIN_MAX_DEPTH
-    targets = torch.tensor(  # [tasks, loops]
-        [([SYMBOLS.index(s) for s in task.states()] + padding)[:TRAIN_MAX_DEPTH] for task in tasks]
-    )
-    logits = torch.stack([output.logits for output in outputs], dim=2)
-    answer_loss = functional.cross_entropy(logits, targets, ignore_index=_UNSUPERVISED)
+    answers = answer_loss([output.logits for output in outputs], tasks)
     if model.stop_head is None:
-        return answer_loss, torch.zeros(())
-    stop_logits = torch.stack([output.stop_logit for output in outputs], dim=1)
-    remaining = torch.tensor([[task.steps] for task in tasks]) - torch.arange(
-        1, TRAIN_MAX_DEPTH + 1
+        return answers, torch.zeros(())
+    return answers, stop_loss([output.stop_logit for output in outputs], tasks)
+
+
+def answer_loss(logits: Sequence[Tensor], tasks: Sequence[Pointer]) -> Tensor:
+    """`logits` has [tasks, symbols] for each loop."""
+    padding = [_UNSUPERVISED] * len(logits)
+    targets = torch.tensor(  # [tasks, loops]
+        [([SYMBOLS.index(s) for s in task.states()] + padding)[: len(logits)] for task in tasks]
     )
-    # Stopping and going on weigh the same.
-    stop, go_on = stop_logits[remaining == 0], stop_logits[remaining > 0]
-    return answer_loss, (functional.softplus(-stop).mean() + functional.softplus(go_on).mean()) / 2
+    by_loop = torch.stack(list(logits), dim=2)
+    return functional.cross_entropy(by_loop, targets, ignore_index=_UNSUPERVISED)
+
+
+def stop_loss(logits: Sequence[Tensor], tasks: Sequence[Pointer]) -> Tensor:
+    """`logits` has [tasks] for each loop. Stopping and going on weigh the same."""
+    by_loop = torch.stack(list(logits), dim=1)
+    remaining = torch.tensor([[task.steps] for task in tasks]) - torch.arange(1, len(logits) + 1)
+    stop, go_on = by_loop[remaining == 0], by_loop[remaining > 0]
+    return (functional.softplus(-stop).mean() + functional.softplus(go_on).mean()) / 2

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -119,12 +119,8 @@ def load_model(
     device: str | None = None,
     dtype: str = "auto",
     trust_remote_code: bool = False,
-    overrides: Mapping[str, Any] | None = None,
 ) -> LanguageModel:
-    """`overrides` are settings of the model's configuration, applied before it is built.
-
-    `name` may be a weights file, for a `base` model that is given or that its snapshot names.
-    """
+    """`name` may be a weights file, for a `base` model that is given or that its snapshot names."""
     record, weights = check_files(name), Path(name) if is_weights_file(Path(name)) else None
     recorded = record.base if record else None
     model_id, (name, revision) = name, built_from(name, base, revision, recorded)
@@ -133,7 +129,7 @@ def load_model(
     options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     with loading(name):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=precision, output_loading_info=True, **options, **overrides or {}
+            name, dtype=precision, output_loading_info=True, **options
         )
         if tokenizer_name:
             options["revision"] = None
@@ -147,7 +143,7 @@ def load_model(
     if weights and recorded:
         _check_base(weights, recorded, describe_base(name, **options))
     if weights:
-        load_weights(module, weights, name)
+        load_weights(module, [weights], name)
     is_from_hub = not weights and not Path(name).exists() and tokenizer_name in (None, name)
     commit = downloaded_commit(name, revision) if is_from_hub else None
     with explain_out_of_memory():

@@ -15,6 +15,8 @@ from pts.runners.checkpoints.layout import TINY_CONFIG, is_weights_file
 from pts.runners.checkpoints.record import RecordedBase, read_record
 from pts.schema.ids import digest
 
+_OF_OLDER_CODE = ("'list' object has no attribute 'keys'", "'default'")
+
 
 def load_tokenizer(
     name: str, *, base: str | None = None, revision: str | None, trust_remote_code: bool
@@ -82,15 +84,22 @@ def loading(name: str) -> Iterator[None]:
         raise PtsError(f"{name} is a looped model, which samples no text; see `pts loop sweep`")
     if (path.exists() or name.startswith((".", "/", "~"))) and not (path / "config.json").exists():
         raise PtsError(f"cannot load the model {name}: it is not a folder with a config.json")
+    try:
+        with quietly(shows_bars=not (path.exists() or downloaded_commit(name))):
+            yield
+    except Exception as error:  # each file format and the hub client has its own types
+        raise PtsError(f"cannot load the model {name}: {_cause(error)}") from error
+
+
+@contextmanager
+def quietly(*, shows_bars: bool = False) -> Iterator[None]:
     verbosity = transformers.logging.get_verbosity()
     had_bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
-    if path.exists() or downloaded_commit(name):
+    if not shows_bars:
         transformers.logging.disable_progress_bar()
     try:
         yield
-    except Exception as error:  # each file format and the hub client has its own types
-        raise PtsError(f"cannot load the model {name}: {_cause(error)}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
         if had_bars:
@@ -109,6 +118,11 @@ def downloaded_commit(name: str, revision: str | None = None) -> str | None:
 def _cause(error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return "it runs code of its own; pass --trust-remote-code if you trust its authors"
+    if str(error) in _OF_OLDER_CODE:
+        return (
+            f"its own code seems to be for transformers 4 ({error}); "
+            "of such models, `pts loop sweep` loads Huginn and Ouro"
+        )
     if isinstance(error.__cause__, hub_errors.GatedRepoError):
         return "it is gated; accept its terms on the hub, and log in with `hf auth login`"
     if isinstance(error.__cause__, hub_errors.HfHubHTTPError | hub_errors.LocalEntryNotFoundError):

@@ -1,7 +1,7 @@
 """Puts a standalone weights file into a model that was built from its base."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from pts.errors import PtsError, brief
 _WRAPPERS = ("module.", "_orig_mod.", "module.")  # of DistributedDataParallel and torch.compile
 
 
-def load_weights(module: Any, path: Path, base: str) -> None:
+def load_weights(module: Any, shards: Sequence[Path], base: str) -> None:
     """Every tensor must be given, and none other. Of tensors that the base ties, one is enough."""
-    given, own = _read(path), module.state_dict()
+    given = {name: tensor for path in shards for name, tensor in _read(path).items()}
+    own, path = module.state_dict(), shards[0] if len(shards) == 1 else shards[0].parent
     ties: dict[int, list[str]] = {}
     for name, tensor in own.items():
         ties.setdefault(tensor.data_ptr(), []).append(name)

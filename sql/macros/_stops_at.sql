@@ -31,16 +31,18 @@ decisions as (
         arg_max_null(answer_entropy, loop_index) as answer_entropy,
         arg_max_null(stop_probability, loop_index) as stop_probability,
         max(latency_seconds) as latency_seconds,
-        coalesce(bool_or(fires), false) as fired
+        coalesce(bool_or(fires), false) as fired,
+        any_value(graph_id) as graph_id
     from placed
     where loop_index <= stop_loop
     group by run_id, model_id, condition, split, family, example_id, run_status, task_depth, policy, budget, stop_loop
 )
 select
-    * exclude (fired),
+    * exclude (fired, graph_id),
     fired and executed_loops = task_depth as exact_stop,
     fired and executed_loops < task_depth as early_stop,
     fired and executed_loops > task_depth as late_stop,
     if(not fired and executed_loops < budget, null, not fired) as cap_fallback,
-    exact_stop and correct as joint_success
+    exact_stop and correct as joint_success,
+    graph_id
 from decisions;

@@ -12,6 +12,8 @@ with examples as (
         family,
         example_id,
         task_depth,
+        any_value(cluster_id) as cluster_id,
+        any_value(query) as query,
         any_value(seed) as seed,
         any_value(initial_state) as initial_state,
         string_agg(intermediate_target, ' ' order by loop_index) as targets,
@@ -61,7 +63,8 @@ outcomes as (
     from prefixes
 )
 select
-    outcomes.*,
-    runs.status as run_status
+    outcomes.* exclude (cluster_id, query),
+    runs.status as run_status,
+    coalesce(outcomes.cluster_id, _graph_of(outcomes.example_id, outcomes.query)) as graph_id
 from outcomes
 left join runs on runs.run_id = outcomes.run_id;

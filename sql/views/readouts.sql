@@ -48,6 +48,16 @@ select
     readout.final_target as nominal_final_state,
     readout.final_target as final_answer,
     readout.final_margin as margin,
-    readout.final_correct as is_correct
+    readout.final_correct as is_correct,
+    coalesce(readout.cluster_id, _graph_of(readout.example_id, readout.query)) as graph_id,
+    -- An earlier release imported the direct head's columns as text in metadata.
+    coalesce(readout.r_prediction, readout.metadata ->> 'r_prediction') as r_prediction,
+    coalesce(readout.r_prediction, readout.metadata ->> 'r_prediction') = readout.intermediate_target
+        as r_intermediate_correct,
+    coalesce(readout.r_prediction, readout.metadata ->> 'r_prediction') = readout.prediction as r_c_agree,
+    coalesce(
+        readout.r_intermediate_loss,
+        try_cast(replace(readout.metadata ->> 'r_intermediate_loss', ',', '.') as double)
+    ) as r_intermediate_loss
 from stored.readout as readout
 left join runs on runs.run_id = readout.run_id;

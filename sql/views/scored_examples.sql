@@ -31,8 +31,7 @@ examples as (
         split,
         family,
         example_id,
-        -- Variants from `pts tasks steps` share a rule table.
-        coalesce(cluster_id, regexp_replace(example_id, '-steps-\d+$', '')) as cluster_id,
+        coalesce(cluster_id, _graph_of(example_id, query)) as cluster_id,
         task_depth,
         context,
         query,
