@@ -63,6 +63,10 @@ COMMANDS = {
         *("loop", "sweep", "--model", "markov", "--tasks", "own.jsonl", "--loop-layers", 1, 3),
         *("--loops", 3, "--stop-policy", "stability"),
     ],
+    "lens": [
+        *("loop", "sweep", "--model", "markov", "--tasks", "own.jsonl", "--loop-layers", 1, 3),
+        *("--loops", 2, "--lens"),
+    ],
     "baseline": ["loop", "baseline", "--model", "markov", "--tasks", "test.jsonl", "--limit", 2],
 }
 

@@ -9,7 +9,7 @@ then copied in and accounted for. Only the model's own module is patched, and ne
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def load_remote(choice: LoopModelChoice, config: Any, *, loops: int, seed: int) 
     check_files(name)
     if config.model_type == "ouro":
         config.total_ut_steps = loops
-    with loading(name):
+    with loading(name), redirect_stdout(sys.stderr):  # where importing it prints complaints
         architecture: Any = get_class_from_dynamic_module(
             config.auto_map["AutoModelForCausalLM"], name, revision=choice.revision
         )

@@ -1,6 +1,7 @@
 """What is known of a model without its weights. Only a tokenizer's own class may import torch."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,10 @@ from pts.runners.checkpoints.layout import TINY_CONFIG, is_weights_file
 from pts.runners.checkpoints.record import RecordedBase, read_record
 from pts.schema.ids import digest
 
-_OF_OLDER_CODE = ("'list' object has no attribute 'keys'", "'default'")
+_OF_OLDER_CODE = re.compile(
+    r"^'default'$|'list' object has no attribute 'keys'"
+    r"|no attribute '(all_tied_weights_keys|pad_token_id)'"
+)
 
 
 def load_tokenizer(
@@ -118,7 +122,7 @@ def downloaded_commit(name: str, revision: str | None = None) -> str | None:
 def _cause(error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return "it runs code of its own; pass --trust-remote-code if you trust its authors"
-    if str(error) in _OF_OLDER_CODE:
+    if _OF_OLDER_CODE.search(str(error)):
         return (
             f"its own code seems to be for transformers 4 ({error}); "
             "of such models, `pts loop sweep` loads Huginn and Ouro"

@@ -1,7 +1,6 @@
 import json
 import math
 import random
-from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,16 +11,15 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import pts
 from pts.ingest.pointer import SYMBOLS, non_repeating_pointer
 from pts.runners.jobs import sweep
-from pts.runners.looped.language_models import Huginn, Ouro, SplitModel
+from pts.runners.looped.language_models import SplitModel
 from pts.runners.looped.loading import load_looped
 from pts.runners.looped.settings import LoopModelChoice
 from pts.runners.looped.tiny import TinyLooped
 from pts.runners.models.loading import LanguageModel
 from tests import toys
+from tests.looped.plain import ANSWERS, PROMPTS, ids_of, logits_of
 from tests.samples import write_jsonl
 
-PROMPTS = ["w5 w9 w33 w2 w17 w40 w8", "w7 w21", "w3 w50 w12 w30 w4 w19 w44"]
-ANSWERS = ["w2", "w3", "w4"]
 TASKS = ["--tasks", "tasks/test.jsonl"]
 SCRIPTED = """
 import pts
@@ -32,15 +30,6 @@ class Scripted:
         for logits, state in [([0, 0, -9], [3, 4]), ([1, 3, 0], [6, 8]), ([1, 3, 0], [0, 0])]:
             yield pts.LoopOutput([logits] * len(prompts), [state] * len(prompts))
 """
-
-
-@torch.inference_mode()
-def logits_of(model, count, prompts=PROMPTS, answers=ANSWERS):
-    return torch.stack([output.logits for output in islice(model.loops(prompts, answers), count)])
-
-
-def ids_of(prompt):
-    return torch.tensor([[int(word[1:]) for word in prompt.split()]])
 
 
 def plain_logits(module):
@@ -124,11 +113,16 @@ def test_readouts_hold_the_values_worked_out_by_hand(cli, sql):
         ("margin", 5),
         ("entropy", 0.05),
         ("stop_head", 0.5),
+        ("learned", 0.6),
     ],
 )
 def test_real_stopping_equals_its_replay(cli, sql, tasks, tiny, policy, threshold):
     flags = ["loop", "sweep", "--model", tiny, *TASKS, "--terminal", "--loops", 10]
     cli(*flags)
+    head = [4.0, -3.0, 0.2, -1.0, 2.0, -3.0] if policy == "learned" else None
+    if head:
+        torch.save({"linear.weight": torch.tensor([head[:5]]), "bias": torch.tensor(-3)}, "h.pt")
+        flags += ["--head", "h.pt"]
     assert (
         cli(
             *flags, "--stop-policy", policy, *(["--stop-threshold", threshold] if threshold else [])
@@ -138,9 +132,13 @@ def test_real_stopping_equals_its_replay(cli, sql, tasks, tiny, policy, threshol
     columns = "select example_id, executed_loops, correct, columns('_stop$'), cap_fallback"
     real = sql(f"{columns} from stop_decisions where latency_seconds > 0 order by all")
     assert len(real) == 40
-    assert real == sql(
-        f"{columns} from replay_stops('{policy}', threshold := {threshold or 'null'}) order by all"
-    )
+    arguments = f"'{policy}', threshold := {threshold or 'null'}, head := {head or 'null'}"
+    assert real == sql(f"{columns} from replay_stops({arguments}) order by all")
+    if head:
+        assert {row["exact_stop"] for row in real} == {True, False}
+        write_jsonl("h.json", [{"weight": head[:5], "bias": 0, "scale": 2}])
+        flags += ["--head", "h.json", "--stop-policy", policy, "--stop-threshold", 0.5]
+        assert "no stopping head" in cli(*flags).error
     if policy == "stop_head":
         assert all(row["exact_stop"] for row in sql("from stop_decisions where task_depth <= 4"))
 
@@ -317,28 +315,6 @@ def test_a_native_loop_equals_the_model_built_with_that_many(kind):
         module.load_state_dict(build(2).state_dict())
         assert torch.allclose(ours[count - 1], plain_logits(module), atol=1e-4)
     assert not torch.allclose(ours[0], ours[1], atol=1e-4)
-
-
-def test_huginn_and_ouro_adapters_against_stand_ins():
-    model = toys.new_random_model("llama")
-    module, embed = model.module, model.module.model.embed_tokens
-    module.embed_inputs = lambda ids: (embed(ids), 1)
-    module.initialize_state = torch.randn_like
-    module.iterate_one_step = lambda embeds, state: (state / 2 + embeds, 5, 1)
-    module.predict_from_latents = lambda state: SimpleNamespace(logits=module.lm_head(state))
-    ours = logits_of(Huginn(model, seed=1), 30)
-    assert torch.allclose(ours[-1, 1], module.lm_head(2 * embed.weight[21])[2:5], atol=1e-4)
-    assert torch.allclose(ours[:2, 2:], logits_of(Huginn(model, seed=1), 2, PROMPTS[2:]), atol=1e-5)
-    assert not torch.allclose(ours[:2], logits_of(Huginn(model, seed=2), 2))
-
-    module.model.forward = lambda input_ids, use_cache: (
-        None,
-        [n * embed(input_ids) for n in (1, 2)],
-        [],
-    )
-    assert torch.allclose(
-        logits_of(Ouro(model), 9)[1, 1], module.lm_head(2 * embed.weight[21])[2:5], atol=1e-5
-    )
 
 
 def test_smollm_with_one_loop_gives_its_own_logits(smollm):

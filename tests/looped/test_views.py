@@ -178,6 +178,9 @@ def test_the_diagnostic_views(story, sql):
         ("'margin', threshold := 1", [(2, "exact"), (2, "exact")]),
         ("'entropy', threshold := 0.25", [(4, "late"), (4, "late")]),
         ("'stop_head', threshold := 0.25", [(1, "early"), (1, "early")]),
+        # A run of three, and then t / 5 + d / 5 + 0.1 t - 1 / t against 1.3.
+        ("'learned', 0.5, head := [0, 0, 0, 0, 4, -2.5]", [(4, "late"), (5, "cap")]),
+        ("'learned', 0.5, head := [1, 1, 0.1, -1, 0, -1.3]", [(4, "late"), (4, "late")]),
     ],
 )
 def test_replayed_policies(story, sql, arguments, stops):
@@ -300,7 +303,13 @@ def test_replays_stay_apart_and_check_their_arguments(story, sql, cli):
     )
     rows = sql(f"with d as ({both}) select policy, examples from summarise_stops('d') order by all")
     assert values(rows) == [("margin at 1", 2), ("margin at 4", 2)]
-    for arguments in ("'stability', k := 0", "'stability', threshold := 3", "'margin'", "'luck'"):
+    for arguments in (
+        "'stability', k := 0",
+        "'stability', threshold := 3",
+        "'margin'",
+        "'luck'",
+        "'learned', 0.5",
+    ):
         assert "Invalid Input" in cli("sql", f"from replay_stops({arguments})").error
 
 

@@ -104,7 +104,13 @@ CONTENTS = {
         "rows_per_condition": ({"grid": "stratified"}, 1),
     },
     "attention": {"max_traces": 1},
-    "looped": {"loop_layers": (0, 2), "mode": "fixed_prompt"},
+    "looped": {
+        "loop_layers": (0, 2),
+        "mode": "fixed_prompt",
+        "prompt_format": ({"model": "chat"}, "chat"),
+        "system_prompt": ({"model": "chat", "prompt_format": "chat"}, "We"),
+        "head": (STOPPING | {"stop_policy": "learned", "head": "head 0.json"}, "head 1.json"),
+    },
 }
 OF_A_SERVER = {
     "backend",
@@ -140,6 +146,8 @@ def built(tmp_path_factory, every_run):
             for n in (0, 1)
         ]
         write_jsonl("traces.jsonl", said)
+        for bias in (0, 1):
+            write_jsonl(f"head {bias}.json", [{"weight": [1] * 5, "bias": bias}])
         write_jsonl("other traces.jsonl", [row | {"response": "9"} for row in said])
         write_jsonl("texts.jsonl", [{"text": "We think " * 10}])
         for model, path in (("markov", "lens"), ("planted", "planted lens")):
