@@ -30,35 +30,36 @@ _TABLES = {
 
 
 def print_loop_report(warehouse: Warehouse, run_id: str) -> None:
-    queries = {title: sql.query(name) for title, name in _TABLES.items()}
-    texts = [_CELLS, sql.query("loop_lens"), *queries.values()]
-    with open_views(warehouse, sql.mentioned_in(" ".join(texts))) as connection:
-        cells, lens = (fetch(connection, text, run_id) for text in texts[:2])
-        tables = {title: fetch(connection, query, run_id) for title, query in queries.items()}
+    cells, (parts,) = _fetched(warehouse, run_id, [_CELLS, sql.query("loop_parts")])
     if not cells:
         raise PtsError(f"run {run_id[:12]} has no per-loop readouts; `pts runs` lists the others")
     print(printable(f"Run {run_id[:12]} is {cells[0]['run_status']}, in {warehouse.path}"))
-    is_sweep = not any(list(tables.values())[:2])
+    wanted = [name for name, is_there in parts.items() if is_there]
+    tables = dict(
+        zip(wanted, _fetched(warehouse, run_id, list(map(sql.query, wanted))), strict=True)
+    )
+    is_sweep = not (parts["loop_answers"] or parts["loop_stops"])
     for condition, rows in groupby(cells if is_sweep else (), key=lambda cell: cell["condition"]):
         suffix = f", for {printable(condition)}" if condition else ""
         print(f"\nFinal answer right (%), by task depth and loop{suffix}:")
         _print_heatmap(list(rows), {"task_depth": "depth", "examples": "tasks"})
-    if lens:
+    if lens := tables.get("loop_lens"):
         print("\nThe lens is right (%), by layer and loop:")
         _print_heatmap([cell for cell in lens if cell["percent"] is not None], {"layer": "layer"})
-    for title, found in tables.items():
-        if found:
+    for title, query in _TABLES.items():
+        if found := tables.get(query):
             print(f"\n{title}:")
             names = [n for n in found[0] if n != "condition" or any(row[n] for row in found)]
             print_rows(
                 names, ([_rounded(row[name]) for name in names] for row in found), Format.TABLE
             )
-    if (
-        is_sweep
-        and not any(list(tables.values())[-3:])
-        and len({c["loop_index"] for c in cells}) > 1
-    ):
+    if is_sweep and not parts["loop_totals"]:
         print("\nThese tasks go on past their depth, so a later change is no repair or damage.")
+
+
+def _fetched(warehouse: Warehouse, run_id: str, queries: Sequence[str]) -> list[Rows]:
+    with open_views(warehouse, sql.mentioned_in(" ".join(queries))) as connection:
+        return [fetch(connection, query, run_id) for query in queries]
 
 
 def _print_heatmap(cells: Rows, headings: Mapping[str, str]) -> None:

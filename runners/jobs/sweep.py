@@ -181,8 +181,7 @@ def _events(
                 fields["stopped"] = is_last and has_fired
                 fields["latency_seconds"] = latency if is_last else None
             readouts.append(loops.readout(run.run_id, loop_index=index, **fields))
-            place = {"run_id": run.run_id, "example_id": task.example_id, "loop_index": index}
             for reading in lens_fields(loop, row, task, index) if settings.lens else ():
-                yield LoopLens(**place | reading)
+                yield LoopLens(run_id=run.run_id, example_id=task.example_id, **reading)
         yield from readouts
         yield from (loops.transition(*pair) for pair in pairwise(readouts))

@@ -14,6 +14,7 @@ from pts.runners.looped.heads import (
     Cue,
     GruController,
     SharedNumber,
+    StopMlp,
 )
 from pts.runners.looped.language_models import SplitModel
 from pts.runners.looped.protocol import LoopOutput
@@ -68,7 +69,8 @@ class Executor(SplitModel):
         """A head that was made for pointer tasks says nothing of others."""
         has_symbols = self.state_head is not None and set(answers) == set(self.symbols)
         columns = [self.symbols.index(answer) for answer in answers] if has_symbols else None
-        lacks_count = self.is_isolated and not all(map(_STEPS_LINE.search, prompts))
+        reads_count = not isinstance(self.controller, StopMlp)
+        lacks_count = reads_count and not all(map(_STEPS_LINE.search, prompts))
         for output in super().loops(prompts, answers):
             has_stop = output.stop_logit is not None and not lacks_count
             yield replace(

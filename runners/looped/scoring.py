@@ -119,6 +119,7 @@ def lens_fields(loop: Observation, row: int, task: Task, index: int) -> Iterator
     for layer, log_probs in loop.lens.items():
         probs = dict(zip(task.answers, np.exp(log_probs[row]).tolist(), strict=True))
         yield {
+            "loop_index": index,
             "layer": layer,
             "prediction": task.answers[log_probs[row].argmax()],
             "top_token": loop.lens_tokens[layer][row] if layer in loop.lens_tokens else None,

@@ -95,7 +95,7 @@ class LoopModelChoice(FullPrecision, ModelSource):
 
 
 class SweepSettings(Prompting, Seeded, Execution, LoopModelChoice):
-    prompt_format: Literal["auto", "chat", "raw"] = setting(
+    prompt_format: Literal["raw", "chat"] = setting(
         "raw", "raw, or chat for the model's template.", in_id="content"
     )
     system_prompt: str | None = setting(

@@ -35,7 +35,7 @@ TRAIN_DEPTHS = (1, 2, 4)
 
 _WIDTH, _CONTROLLER_SIZE = 64, 16
 _BATCH, _CACHED_TASKS = 16, 256
-_CONTROLLER_STEPS = 150
+_CONTROLLER_STEPS = 120
 _DIGITS = tuple("0123456789")
 _RULES = tuple(f"( {source}, {target})" for source in SYMBOLS for target in SYMBOLS)
 _WORDS = (*SYMBOLS, *_DIGITS, *_RULES, "Answer:", "Rules:", "Start:", "Steps:", "<unk>")
@@ -70,8 +70,8 @@ def train_executor(
         # It begins by taking a rule's target for the next source. Without that, loop 2 stalls.
         executor.bridge.projection.weight.data = _LETTERS.T @ _TARGETS + _ASKING.outer(_ASKING)
         parts = {"bridge": executor.bridge, "state_head": executor.state_head}
-        trained = nn.ModuleDict(parts | {"recurrent": nn.Module()})
-        trained.recurrent.layers = base.model.layers[1:2].requires_grad_()
+        looped = nn.ModuleDict({"layers": base.model.layers[1:2].requires_grad_()})
+        trained = nn.ModuleDict(parts | {"recurrent": looped})
         observer.start(steps, unit="steps")
         _fit(trained.parameters(), lambda: _loss(executor, _tasks(chance)), steps, 0.01, observer)
         with torch.no_grad():
@@ -133,14 +133,17 @@ def _loss(executor: Executor, tasks: Sequence[Pointer], direct_weight: float = 0
 
 def _train_controller(executor: Executor, kind: ControllerKind, chance: random.Random) -> nn.Module:
     controller = executor.controller = new_controller(kind, _WIDTH, _CONTROLLER_SIZE, {})
-    tasks = _tasks(chance, _CACHED_TASKS)
+    # The suffix holds rules too, which a few tasks would let it learn by heart.
+    tasks = _tasks(chance, _CACHED_TASKS * (6 if kind == "affine_suffix" else 1))
     with torch.no_grad():
         inputs = _inputs(executor, tasks)
         cue = executor.cue(*inputs[1:])
-        states = [own.state for own in islice(executor.token_loops(*inputs), max(TRAIN_DEPTHS))]
-        if isinstance(controller, Countdown):  # from a random sign, half the seeds would stall
-            for parameter in controller.parameters():
+        if isinstance(controller, Countdown):
+            states = [torch.empty(0)] * max(TRAIN_DEPTHS)  # which it does not read
+            for parameter in controller.parameters():  # random signs would stall half the seeds
                 parameter.fill_(1 if parameter.shape == (1, 1) else 0)
+        else:
+            states = [own.state for own in islice(executor.token_loops(*inputs), max(TRAIN_DEPTHS))]
 
     def loss() -> Tensor:
         memory, logits = controller.begin(cue), []

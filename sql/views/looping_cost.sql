@@ -1,4 +1,4 @@
--- One row per sweep of multiple-choice questions that has a base run, and loop: its accuracy beside
+-- One row per full sweep of multiple-choice questions that has a base run, and loop: its accuracy beside
 -- the base model's on the same questions. low and high bound the change, with copies of a question
 -- as one trial. top_answer_share is that of the commonest answer: near 1, accuracy is chance.
 create or replace view looping_cost as
@@ -15,6 +15,7 @@ with paired as (
     inner join runs on runs.run_id = looped.run_id
     inner join stored.readout as base
         on base.run_id = (runs.settings ->> 'base_run_id') and base.example_id = looped.example_id
+    where looped.stopped is null
 ),
 by_question as (
     select

@@ -9,6 +9,7 @@ with variants as (
         _graph_of(example_id, query) as table_id,
         task_depth = max(task_depth) over alike as is_deepest
     from readouts
+    where valid_answer is null
     window alike as (partition by run_id, model_id, condition, _graph_of(example_id, query), initial_state)
     qualify source_id <> example_id or min(task_depth) over alike < max(task_depth) over alike
 ),

@@ -85,7 +85,7 @@ def saved(config, weights):
 
 @torch.no_grad()
 def plain_loops(module, weights, options, rules, start, count):
-    """Yield the coda's, the direct head's and the stop logits: one token, against a frozen cache."""
+    """Yield the coda's, the direct and the stop logits, from one token and a frozen cache."""
     opening, inner = [*rules.split(), "Start:", start], module.model
     whole = [*opening, "Steps:", *count, "Answer:"]
 
@@ -191,14 +191,12 @@ def train_sweep_and_stop(cli, controller, steps, tasks):
     flags = ["loop", "sweep", "--model", "m", "--tasks", "test.jsonl", "--loops", 6]
     assert "The direct head against the coda" in cli(*flags).out
     assert "held_out" in cli(*flags, "--stop-policy", "stop_head", "--stop-threshold", 0.5).out
-    views = pts.connect()
     columns = "select example_id, executed_loops, prediction, columns('_stop$'), cap_fallback"
-    real = rows(views, f"{columns} from stop_decisions where latency_seconds > 0 order by all")
+    real = rows(f"{columns} from stop_decisions where latency_seconds > 0 order by all")
     replayed = f"{columns} from replay_stops('stop_head', threshold := 0.5) order by all"
-    assert (len(real), real) == (tasks, rows(views, replayed))
+    assert (len(real), real) == (tasks, rows(replayed))
     trained = "select exact_stop_rate from stop_cohorts where cohort = 'trained'"
-    assert rows(views, trained) == [(1,)]
-    return views
+    assert rows(trained) == [(1,)]
 
 
 @pytest.mark.parametrize("controller", CONTROLLERS)
@@ -213,7 +211,7 @@ def test_a_trained_executor_really_stops_where_its_replay_does(cli, controller):
 
 @pytest.mark.slow
 def test_a_fully_trained_executor_follows_the_rules_and_replays(cli):
-    views = train_sweep_and_stop(cli, "gru", steps=200, tasks=100)
-    ((accuracy,),) = rows(views, "select accuracy from stop_cohorts where cohort = 'trained'")
+    train_sweep_and_stop(cli, "gru", steps=200, tasks=100)
+    ((accuracy,),) = rows("select accuracy from stop_cohorts where cohort = 'trained'")
     assert accuracy >= 0.95
     assert cli("replay", "latest").code == 0

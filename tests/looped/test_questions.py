@@ -6,7 +6,6 @@ import pytest
 import torch
 from tokenizers.processors import TemplateProcessing
 
-import pts
 from pts.runners.models.loading import LanguageModel
 from tests import toys
 from tests.looped.plain import ANSWERS, PROMPTS, ids_of, rows
@@ -52,7 +51,7 @@ def picks(module, form):
 @pytest.mark.parametrize(
     ("flags", "form"),
     [
-        ([], "<s> {}"),
+        pytest.param([], "<s> {}", marks=pytest.mark.slow),
         (["--prompt-format", "chat", "--system-prompt", "w40"], "<user> w40 <user> {} <bot>"),
     ],
 )
@@ -61,7 +60,7 @@ def test_the_cost_of_looping_equals_that_of_an_unrolled_model(cli, llamas, flags
     golds = torch.tensor(["ABC".index(row["answer"]) for row in QUIZ])
     base, twice = (torch.stack(list(picks(module, form))) for module in llamas)
     query = "select accuracy, base_accuracy, gained, lost, nll, top_answer_share from looping_cost"
-    found = rows(pts.connect(), f"{query} order by loop_index")
+    found = rows(f"{query} order by loop_index")
     for row, ours in zip(found, (base, twice), strict=True):
         now, then = ours.argmax(1) == golds, base.argmax(1) == golds
         expected = [now.sum() / 12, then.sum() / 12, (now & ~then).sum(), (then & ~now).sum()]
@@ -100,10 +99,7 @@ def test_the_lens_equals_the_hidden_states_of_an_unrolled_model(cli, llamas):
             states = [*map(module.model.norm, seen[-len(layers) : -1]), seen[-1]]
             for layer, state in zip(layers, states, strict=True):
                 expected[str(example), loop, layer] = module.lm_head(state[0, -1])
-    views = pts.connect()
-    found = rows(
-        views, "select example_id, loop_index, layer, top_token, final_prob from loop_lens"
-    )
+    found = rows("select example_id, loop_index, layer, top_token, final_prob from loop_lens")
     assert {row[:3]: (row[3], row[4]) for row in found} == {
         place: (
             toys.random_model("llama").tokenizer.decode(logits.argmax()),
@@ -111,7 +107,7 @@ def test_the_lens_equals_the_hidden_states_of_an_unrolled_model(cli, llamas):
         )
         for place, logits in expected.items()
     }
-    summary = rows(views, "select loop_index, layer, intermediate_accuracy from lens_by_loop")
+    summary = rows("select loop_index, layer, intermediate_accuracy from lens_by_loop")
     assert len(summary) == 7
     for loop, layer, accuracy in summary:
         chosen = [expected[str(n), loop, layer][2:5].argmax().item() for n in range(3)]
