@@ -59,7 +59,7 @@ select
     quantile_disc(latency_seconds, 0.95) as p95_latency_seconds,
     cohort,
     count(distinct graph_id) as graphs,
-    round(_wilson(joint_success_rate, examples ** 2 / sum(on_its_graph), -1), 9) as joint_low,
-    round(_wilson(joint_success_rate, examples ** 2 / sum(on_its_graph), 1), 9) as joint_high
+    _wilson(joint_success_rate, examples ** 2 / sum(on_its_graph), -1) as joint_low,
+    _wilson(joint_success_rate, examples ** 2 / sum(on_its_graph), 1) as joint_high
 from weighed
 group by run_id, run_status, model_id, condition, policy, depth_key, cohort;
