@@ -119,9 +119,9 @@ def test_readouts_hold_the_values_worked_out_by_hand(cli, sql):
 def test_real_stopping_equals_its_replay(cli, sql, tasks, tiny, policy, threshold):
     flags = ["loop", "sweep", "--model", tiny, *TASKS, "--terminal", "--loops", 10]
     cli(*flags)
-    head = [4.0, -3.0, 0.2, -1.0, 2.0, -3.0] if policy == "learned" else None
+    head = [4.0, -3.0, 0.2, -1.0, 2.0, -1.0] if policy == "learned" else None
     if head:
-        torch.save({"linear.weight": torch.tensor([head[:5]]), "bias": torch.tensor(-3)}, "h.pt")
+        torch.save({"linear.weight": torch.tensor([head[:5]]), "bias": torch.tensor(-1)}, "h.pt")
         flags += ["--head", "h.pt"]
     assert (
         cli(
