@@ -25,6 +25,8 @@ from pts.store.writer import Writer
 
 IMPORTER_VERSION = 1
 """Raise this with any change to the events that a source gives."""
+_LOOP_RESULTS_VERSION = 2
+"""The same, for looped results alone."""
 
 _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 
@@ -153,7 +155,7 @@ def _open_looped(results: LoopResults) -> tuple[Manifest, Iterator[ImportBatch]]
     manifest = _manifest(
         source,
         digest([content_hash(str(file)) for file in (results.path, *results.companions)]),
-        results.is_terminal,
+        [results.is_terminal, _LOOP_RESULTS_VERSION],
         settings=results.settings(),
         model_id=results.model_id,
         **{
