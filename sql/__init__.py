@@ -62,6 +62,7 @@ def mentioned_in(text: str) -> list[str] | None:
 
     None stands for all: the query may list them, or misspell one.
     """
+    text = re.sub(r"\A(?:--.*\n)+", "", text)
     words = set(re.findall(r"\w+", text.lower()))
     names = sorted(words & _read_all().keys()) + re.findall(r"\bstored\.\w+", text.lower())
     may_list = re.search(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from inspect import signature
 from pathlib import Path
-from typing import Any, ClassVar, get_args, get_origin
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from typer.core import TyperCommand, TyperGroup
 from typer.models import ArgumentInfo, OptionInfo
@@ -38,6 +38,8 @@ def name_values(command: Callable[..., None]) -> None:
 def _word_for(kind: Any, name: str) -> str | None:
     if get_origin(kind) is tuple:
         return " ".join(_word_for(part, name) or "" for part in get_args(kind))
+    if get_origin(kind) is Literal:
+        return "|".join(get_args(kind))
     if get_args(kind):
         return _word_for(get_args(kind)[0], name)
     if kind is str:
