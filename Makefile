@@ -13,10 +13,11 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@
 
+# Two answers to one starter question. With this seed, one is right and the other slips.
 demo: setup
-	$(BIN)/pts run --granularity all
+	$(BIN)/pts run --granularity all --sample-size 1 --seed 82 --max-new-tokens 64
 	@echo
-	$(BIN)/pts sql "select event_type, count(*) as events from events group by all order by all"
+	$(BIN)/pts show
 	@echo
 	$(BIN)/pts report --output report.html
 

@@ -51,6 +51,7 @@ from pts.schema.events import (
     TransitionEvent,
 )
 from pts.store.catalog import connect
+from pts.viewing import Finding, Trace
 
 __all__ = [
     "CATEGORIES",
@@ -69,6 +70,7 @@ __all__ = [
     "EventLink",
     "EventLinker",
     "EventStorage",
+    "Finding",
     "LatentMetatokenEvent",
     "LatentPTSSearcher",
     "LoopOutput",
@@ -91,6 +93,7 @@ __all__ = [
     "TokenExporter",
     "TokenPTSSearcher",
     "TokenStorage",
+    "Trace",
     "TransitionEvent",
     "classify_event_label",
     "connect",

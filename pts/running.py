@@ -1,29 +1,39 @@
-"""`pts.run`: `pts run` from Python."""
+"""`pts.run`, which is `pts run` from Python, and the `Run` that it returns."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pts.collection.event_storage import EventStorage
 from pts.errors import PtsError, brief
 from pts.runners.forecast import Forecast
 from pts.runners.observer import Logged, Observer
 from pts.runners.settings import RunSettings, with_starter_budget
+from pts.schema.events import MEASURED
 from pts.store.catalog import connect, fetch, open_views
 from pts.store.runs import find_run
 from pts.store.warehouse import PathLike, Warehouse
 from pts.text import count_of
+from pts.viewing import Finding, Trace
 
 
 @dataclass(frozen=True)
 class Run:
-    """A stored run. `run_id` names it to any command, and `warehouse` is its folder."""
+    """A stored run, which displays in a notebook. `run_id` names it to any command, and
+    `warehouse` is its folder."""
 
     run_id: str
     warehouse: Path
     estimate: dict[str, float] | None = None
     """After `dry_run`: the `tokens`, `seconds` and `bytes` that the whole run is likely to take."""
+
+    @classmethod
+    def open(cls, name: str = "latest", warehouse: PathLike | None = None) -> Self:
+        """Return a run that is already stored, named as it is to any command."""
+        opened = Warehouse.open(warehouse)
+        return cls(find_run(opened, name)["run_id"], opened.path.absolute())
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -39,6 +49,47 @@ class Run:
         if not name.isidentifier():
             raise PtsError(f"{brief(name)} is not the name of a view")
         return connect(self.warehouse).sql(f"from {name} where run_id = ?", params=[self.run_id])
+
+    def df(self, view: str = "where_decided") -> Any:
+        """Return its rows of a view as a DataFrame."""
+        return self.view(view).df()
+
+    def traces(self, top: int = 10) -> list[Trace]:
+        """Return its first traces, as `pts show` does: lost answers, then the largest effects."""
+        return self._traces(top, ())
+
+    def trace(self, trace_id: str | None = None) -> Trace:
+        """Return the trace whose id starts so, or else the first."""
+        found = self._traces(1, [trace_id] if trace_id else ())
+        if len(found) != 1:
+            start = f" whose ids start with {brief(trace_id)}" if trace_id else ""
+            raise PtsError(f"run {self.run_id[:12]} has {count_of(len(found), 'trace')}{start}")
+        return found[0]
+
+    def finding(self, event_id: str) -> Finding:
+        """Return the finding or fork with this id, as `findings` and `events` give it."""
+        event = self.events.get(event_id)
+        if event and event.trace_id and event.event_type in MEASURED:
+            for found in self.trace(event.trace_id).findings:
+                if found.event_id == event_id:
+                    return found
+        raise PtsError(f"no trace of run {self.run_id[:12]} has the finding {brief(event_id)}")
+
+    def _traces(self, top: int, prefixes: Sequence[str]) -> list[Trace]:
+        from pts.reports.contents import open_contents
+
+        with open_contents(Warehouse.open(self.warehouse), [self.run_id]) as contents:
+            return [
+                Trace(page, Run(page.trace["run_id"], self.warehouse).view)
+                for page in contents.traces(top, prefixes).items
+            ]
+
+    def _repr_html_(self) -> str:
+        from pts.reports.contents import open_contents
+        from pts.reports.inline import run_html
+
+        with open_contents(Warehouse.open(self.warehouse), [self.run_id]) as contents:
+            return str(run_html(contents, self.estimate))
 
 
 def run(

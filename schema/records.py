@@ -195,6 +195,8 @@ class Decision:
     canonical_answer: str | None = None
     """The answer whose chance it moves, or None for success."""
     is_span: bool | None = None
+    sentence_category: str | None = None
+    """For a finding, that of the sentence which holds its middle, or "stop"."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -173,7 +173,8 @@ _SIDE_TABLES = (
             run_id varchar, trace_id varchar, granularity varchar, token_start integer,
             token_end integer, sign integer, verdict varchar, pairs integer, successes_with integer,
             successes_without integer, e_value double, event_id varchar, before_prefix_id varchar,
-            after_prefix_id varchar, canonical_answer varchar, is_span boolean
+            after_prefix_id varchar, canonical_answer varchar, is_span boolean,
+            sentence_category varchar
         """),
         ("trace_id", "granularity", "token_start", "token_end", "sign", "canonical_answer"),
         ("verdict",),

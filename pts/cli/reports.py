@@ -107,7 +107,7 @@ def show(
     top: TopOption = 3,
     warehouse_path: WarehouseOption = None,
 ) -> None:
-    """Print a run's strongest traces in colour or, if it has none, its events or main tables.
+    """Print where a run's traces were decided, lost answers first, or else its events or tables.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""What `pts run` prints at the end: the strongest findings in context, and what was skipped."""
+"""What `pts run` prints at the end: where answers were lost, the strongest findings, caveats."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -7,17 +7,20 @@ from typing import Any
 from rich.filesize import decimal
 
 from pts import sql
+from pts.reports.headlines import list_traces, scale_of
+from pts.schema.events import MEASURED
 from pts.store.catalog import Connection, fetch, open_views
 from pts.store.runs import find_run
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten
 
 _FINDINGS_SHOWN = 5
+_LOST_SHOWN = 3
 _SKIPS_SHOWN = 10
 _VIEWS = (
     *("findings", "answer_forks", "latent_metatokens", "searches"),
     *("traces", "questions", "rejects", "forced_answers", "run_costs", "stored.events"),
-    "_stands_out",
+    *("_stands_out", "where_decided", "trace_text"),
 )
 _COUNTS = """
     select event_type, count(*) filter (rests_on_forcing) as resting, count(*) - resting as standing
@@ -41,6 +44,8 @@ def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...])
         findings = fetch(connection, sql.query("findings"), run_id, _FINDINGS_SHOWN)
         counts = {row["event_type"]: row for row in fetch(connection, _COUNTS, run_id)}
         print(printable(f"Run {run_id[:12]} is {run['status']}, in {warehouse.path}"))
+        if counts.keys() & set(MEASURED):
+            _print_lost(connection, run_id)
         for scale in _kinds_sought(run, scales):
             kind, noun, measure = _SCALES[scale]
             own, count = [f for f in findings if f["event_type"] == kind], counts.get(kind, {})
@@ -58,6 +63,14 @@ def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...])
                 )
         _print_caveats(connection, run)
         _print_cost(connection, run)
+
+
+def _print_lost(connection: Connection, run_id: str) -> None:
+    """Traces that share a start may be lost at one place, which is said once."""
+    listed = list_traces(connection, [run_id], _LOST_SHOWN)
+    lost = [row for row in listed if row["is_lost"] and not row["outcome"]]
+    for query, said in dict.fromkeys((row["query"], row["headline"]) for row in lost):
+        print(f"\n{printable(shorten(query, 100))}\n  {said}")
 
 
 def _kinds_sought(run: Mapping[str, Any], scales: tuple[str, ...]) -> list[str]:
@@ -114,7 +127,7 @@ def _describe(finding: Mapping[str, Any]) -> tuple[str, str]:
             f"  {finding['readout_surprise']:4.1f}  {size}  layer {finding['layer']}  {query}",
             f"      {before} ⇢ «{label}»",
         )
-    scale, of = scale_of(finding)
+    scale, of = scale_of(finding), of_answer(finding)
     delta, first, last = (finding[f"{scale}_{name}"] for name in ("delta", "before", "after"))
     interval = "[{delta_low:+.2f}, {delta_high:+.2f}]".format_map(finding)
     return (
@@ -123,11 +136,9 @@ def _describe(finding: Mapping[str, Any]) -> tuple[str, str]:
     )
 
 
-def scale_of(finding: Mapping[str, Any]) -> tuple[str, str]:
-    """Return what its sizes' names begin with and, for a fork, the words that name its answer."""
-    if not finding["answer"]:
-        return "prob", ""
-    return "answer", f" of «{shorten(printable(finding['answer']), 30)}»"
+def of_answer(finding: Mapping[str, Any]) -> str:
+    """Return the words that name a fork's answer."""
+    return f" of «{shorten(printable(finding['answer']), 30)}»" if finding["answer"] else ""
 
 
 def remarks_on(finding: Mapping[str, Any]) -> str:

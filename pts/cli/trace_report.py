@@ -11,11 +11,12 @@ from pts.cli.formats import Format, print_rows
 from pts.cli.inside_report import PRINTERS
 from pts.cli.latent_report import print_interventions
 from pts.cli.loop_report import print_loop_report
-from pts.cli.run_report import remarks_on, scale_of
+from pts.cli.run_report import of_answer, remarks_on
 from pts.cli.terminal import note
 from pts.reports.colours import colour_at
 from pts.reports.contents import Contents, Finding, TracePage, study_of
 from pts.reports.exhibits import Exhibit
+from pts.reports.headlines import scale_of
 from pts.reports.queries import Row
 from pts.text import printable, shorten
 
@@ -61,6 +62,7 @@ def print_run(contents: Contents, most: int, prefixes: Sequence[str]) -> None:
 def _trace(page: TracePage, width: int) -> list[Text]:
     trace = page.trace
     lines = [
+        Text(trace["headline"], "bold"),
         Text(f"trace {trace['trace_id'].removeprefix('trace_')[:12]}. {page.summary}.", "dim"),
         Text(_lines(trace["query"]), "bold"),
         _marked_text(page),
@@ -72,7 +74,7 @@ def _trace(page: TracePage, width: int) -> list[Text]:
             lines += _answer_curves(exhibit, width)
     for number, finding in enumerate(page.findings, start=1):
         lines += _effect(finding, f"[{number}] ")
-        if finding.event["event_id"] == trace["deciding_event_id"]:
+        if finding is page.deciding:
             is_lost = trace["is_lost"] and not trace["outcome"]
             lines.append(
                 Text(f"    this is where it was {'lost' if is_lost else 'decided'}", "bold")
@@ -130,7 +132,7 @@ def _effect(finding: Finding, number: str) -> list[Text]:
     def figure(name: str, form: str) -> str:
         return "?" if event[name] is None else format(event[name], form)
 
-    scale, of = scale_of(event)
+    scale, of = scale_of(event), of_answer(event)
     interval = f" [{figure('delta_low', '+.2f')}, {figure('delta_high', '+.2f')}]"
     lines = [
         Text.assemble(
@@ -154,7 +156,7 @@ def _effect(finding: Finding, number: str) -> list[Text]:
 
 
 def _readout(row: Row, label: str) -> str:
-    sizes = {"p": row["readout_score"], "cosine": row["readout_cosine"]}
+    sizes = {"lens probability": row["readout_score"], "cosine": row["readout_cosine"]}
     size = "".join(f", {name} {value:.2f}" for name, value in sizes.items() if value is not None)
     return printable(f"«{label}» ({row['readout_method']}, layer {row['layer']}{size})")
 
@@ -177,26 +179,30 @@ def _style(event: Row) -> str:
 def _curves(curve: Exhibit, width: int) -> list[Text]:
     """A forced answer stands from its stop to the next, so that it never shows a change early."""
     fitted, title = [row for row in curve.rows if not row["event_type"]], f"P({curve.outcome})"
-    lines = [_sparkline(title, [row["prob"] for row in fitted], width)]
+    lines = [_sparkline(title, _at_each_token(fitted, fitted), width)]
     if forced := [row for row in curve.rows if row["event_type"] == "forced_answer"]:
-        ends, known = [row["position"] for row in forced], [None, *(row["prob"] for row in forced)]
-        probs = [known[bisect_right(ends, row["position"])] for row in fitted]
+        probs = _at_each_token(forced, fitted)
         lines.append(_sparkline("if stopped".ljust(len(title)), probs, width))
     return lines
 
 
+def _at_each_token(points: Sequence[Row], along: Sequence[Row]) -> list[float | None]:
+    """Each point stands until the next, from the first position of `along` to its last."""
+    places, probs = [row["position"] for row in points], [None, *(row["prob"] for row in points)]
+    tokens = range(along[0]["position"], along[-1]["position"] + 1)
+    return [probs[bisect_right(places, at)] for at in tokens]
+
+
 def _answer_curves(answers: Exhibit, width: int) -> list[Text]:
-    curves: dict[str | None, dict[int, float]] = {}
+    curves: dict[str | None, list[Row]] = {}
     for row in sorted(answers.rows, key=lambda row: (not row["is_own"], row["answer"] is None)):
         if not row["event_type"]:
-            curves.setdefault(row["answer"], {})[row["position"]] = row["prob"]
+            curves.setdefault(row["answer"], []).append(row)
     titles = [f"P({shorten(printable(name), 16)})" if name else "others" for name in curves]
-    lines = []
-    for title, curve in zip(titles, curves.values(), strict=True):
-        places, probs = list(curve), list(curve.values())
-        points = [probs[bisect_right(places, at) - 1] for at in range(places[0], places[-1] + 1)]
-        lines.append(_sparkline(title.ljust(max(map(len, titles))), points, width))
-    return lines
+    return [
+        _sparkline(title.ljust(max(map(len, titles))), _at_each_token(curve, curve), width)
+        for title, curve in zip(titles, curves.values(), strict=True)
+    ]
 
 
 def _sparkline(title: str, points: Sequence[float | None], width: int) -> Text:

@@ -11,7 +11,8 @@ from typing import Generic, TypeVar
 from pts.errors import PtsError, brief
 from pts.reports import exhibits as kinds
 from pts.reports.exhibits import Exhibit
-from pts.reports.queries import Row, list_literal, results_of, rows_of, template
+from pts.reports.headlines import list_traces
+from pts.reports.queries import Row, results_of, rows_of, template
 from pts.reports.studies import StudyPage, study_page
 from pts.runners.studies.fits import KINDS as FIT_KINDS
 from pts.schema.events import EVENT_LATENT, MEASURED
@@ -22,7 +23,6 @@ from pts.text import count_of, printable, shorten
 
 _T = TypeVar("_T")
 
-_MOST_TOKENS = 120_000
 _EXAMPLE_ROLLOUTS = 2
 _CHAINS = 5
 
@@ -58,6 +58,11 @@ class TracePage:
     exhibits: list[Exhibit]
 
     @property
+    def deciding(self) -> Finding | None:
+        wanted = self.trace["deciding"] and self.trace["deciding"]["event_id"]
+        return next((found for found in self.findings if found.event["event_id"] == wanted), None)
+
+    @property
     def summary(self) -> str:
         trace = self.trace
         name, subject = (
@@ -77,17 +82,7 @@ class TracePage:
             f"Run {trace['run_id'][:12]} is {trace['run_status']}. This {subject}{own_id} {outcome}"
             + (", and was cut off" if trace["finish_reason"] == "length" else "")
             + (" and made to answer" if trace["is_forced"] else "")
-            + (f". {trace['verdict']}" if trace["verdict"] else "")
         )
-
-
-def _verdict(trace: Row) -> str | None:
-    if trace["is_unresolved"]:
-        return "Its search is unresolved, so it may hold more"
-    return {
-        "still": f"It is still: nowhere does the chance move by {trace['band']}",
-        "unresolved": "It is unresolved: the chance may move, but no place is shown to move it",
-    }.get(trace["conclusion"])
 
 
 @contextmanager
@@ -167,16 +162,9 @@ class Contents:
         return counts
 
     def traces(self, most: int, prefixes: Sequence[str] = ()) -> Subset[TracePage]:
-        """Return the traces with the largest effects, or else those with these ids."""
+        """Return the traces that come first, or else those with these ids."""
         wanted = [f"trace_{prefix.removeprefix('trace_')}" for prefix in prefixes]
-        listed = rows_of(
-            self._connection,
-            template("trace_list"),
-            {"run_id": self._having("traces", "searches")},
-            most=1000 if prefixes else int(most),
-            tokens=10**12 if prefixes else _MOST_TOKENS,
-            prefixes=list_literal(wanted),
-        )
+        listed = list_traces(self._connection, self._having("traces", "searches"), most, wanted)
         for given, prefix in zip(prefixes, wanted, strict=True):
             if not any(row["trace_id"].startswith(prefix) for row in listed):
                 raise PtsError(
@@ -223,7 +211,10 @@ class Contents:
         if outcome := self.outcomes.get(exhibit.key["run_id"]):
             title = exhibit.title.replace("success", outcome)
             caption = exhibit.caption.replace("P(success)", f"P({outcome})")
-            return replace(exhibit, outcome=outcome, title=title, caption=caption)
+            variants = list(map(self._named, exhibit.variants))
+            return replace(
+                exhibit, outcome=outcome, title=title, caption=caption, variants=variants
+            )
         return exhibit
 
     def _having(self, *tables: str) -> set[str]:
@@ -249,7 +240,6 @@ class Contents:
         for row in listed:
             run_id, trace_id = row["run_id"], row["trace_id"]
             trace = texts[trace_id] | row | {"run_status": self.statuses[run_id]}
-            trace["outcome"], trace["verdict"] = self.outcomes.get(run_id), _verdict(trace)
             text, offsets = trace.pop("text"), trace.pop("token_offsets")
             own = [curve for curve in curves[trace_id] if curve.key["run_id"] == run_id]
             pages.append(

@@ -1,16 +1,16 @@
 """Every figure and table that a report can hold: its query, its words and its chart."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from pts import sql
-from pts.reports import experiment_charts, inside_charts, loop_charts, trace_charts
+from pts.reports import captions, experiment_charts, inside_charts, loop_charts, trace_charts
 from pts.reports.queries import Result, Row, Within, results_of, template
 from pts.reports.specs import Spec
 from pts.schema.events import EMITTED
 from pts.store.catalog import Connection
-from pts.text import count_of
 
 CHARTS: dict[str, Spec] = {
     "curve": trace_charts.curve(),
@@ -21,6 +21,7 @@ CHARTS: dict[str, Spec] = {
     "spans": trace_charts.effects("decisive_span"),
     "answers": trace_charts.answers(),
     "categories": trace_charts.categories(),
+    "places": trace_charts.places(),
     "series": experiment_charts.series(),
     "tracks": inside_charts.tracks(),
     "probes": inside_charts.probes(),
@@ -48,6 +49,9 @@ class Exhibit:
     sql: str | None = None
     outcome: str = "success"
     """What its chances are of."""
+    choice: str | None = None
+    """A column of the key. Where that is null, this pools what `variants` show apart."""
+    variants: list["Exhibit"] = field(default_factory=list)
 
     @property
     def columns(self) -> list[str]:
@@ -74,16 +78,37 @@ class Kind:
     by: tuple[str, ...] = ("run_id",)
     chart: str | Callable[[list[Row]], str] | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
+    choice: str | None = None
+    """A further column, whose values give variants of the exhibit that has null there."""
+    pooling: str = ""
+    """What that one's caption adds, with {} for the number of variants."""
 
     def exhibits(self, connection: Connection, within: Within) -> list[Exhibit]:
-        found = results_of(connection, self.query, within, by=self.by, **self.values)
-        return [self._exhibit(result) for result in found]
+        by = (*self.by, self.choice) if self.choice else self.by
+        groups: dict[tuple[Any, ...], list[Exhibit]] = defaultdict(list)
+        for result in results_of(connection, self.query, within, by=by, **self.values):
+            groups[tuple(result.key[column] for column in self.by)].append(self._exhibit(result))
+        return [self._with_variants(group) for group in groups.values()]
+
+    def _with_variants(self, group: list[Exhibit]) -> Exhibit:
+        if not (choice := self.choice):
+            return group[0]
+        pooled, *variants = sorted(group, key=lambda e: (e.key[choice] is not None, e.key[choice]))
+        if [variant.rows for variant in variants] in ([], [pooled.rows]):
+            return pooled
+        caption = f"{self.pooling.format(len(variants))} {pooled.caption}".strip()
+        return replace(pooled, caption=caption, variants=variants)
 
     def _exhibit(self, result: Result) -> Exhibit:
         caption = self.caption(result.rows) if callable(self.caption) else self.caption
         chart = self.chart(result.rows) if callable(self.chart) else self.chart
         return Exhibit(
-            name=self.name, title=self.title, caption=caption, chart=chart, **result._asdict()
+            name=self.name,
+            title=self.title,
+            caption=caption,
+            chart=chart,
+            choice=self.choice,
+            **result._asdict(),
         )
 
 
@@ -97,83 +122,6 @@ def _readout_of(rows: list[Row]) -> str:
     return "readout_score" if rows[0]["readout_cosine"] is None else "readout_cosine"
 
 
-def _about_grid(rows: list[Row]) -> str:
-    shown, total = len({row["position"] for row in rows}), rows[0].get("positions", 0)
-    subset = (
-        f" These are {shown:,} of {total:,} positions: those before a finding, then the strongest."
-    )
-    return (
-        "The most surprising stored metatoken at each layer, under the text at that position. A "
-        "blank cell has none. A readout is not an effect on success."
-        + (subset if shown < total else "")
-    )
-
-
-def _about_effects(rows: list[Row]) -> str:
-    total, ruled_out = rows[0]["effects"], sum(row["is_ruled_out"] for row in rows)
-    has_intervals = any(row["delta_low"] is not None for row in rows)
-    return _sentences(
-        f"The {len(rows)} largest of {total:,} distinct effects, which picking makes run high."
-        if len(rows) < total
-        else f"{count_of(total, 'distinct effect')}.",
-        "Lines are 95% intervals." if has_intervals else "No interval is recorded.",
-        ruled_out and f"An audit ruled out the {ruled_out} marked with a grey cross.",
-    )
-
-
-def _about_series(rows: list[Row]) -> str:
-    shown, total = rows[-1]["place"], rows[0]["places"]
-    return _sentences(
-        "Each is measured on the same text under every condition, with 95% intervals. An effect is "
-        "the change in P(success), or in the chance of the answer after an arrow. It shrinks too "
-        "where the model always writes that text.",
-        shown < total and f"These are the {shown} strongest of {total:,}.",
-    )
-
-
-def _about_curve(rows: list[Row]) -> str:
-    return _sentences(
-        "Fitted to all rollouts, with a 95% band. Each Δ is from rollouts of its own, so it "
-        "need not equal the curve's move.",
-        any(row["event_type"] == "forced_answer" for row in rows)
-        and "The dots are what the model answers if it is stopped after each sentence.",
-    )
-
-
-def _about_heatmap(rows: list[Row]) -> str:
-    fewest, most = (pick(row["examples"] for row in rows) for pick in (min, max))
-    counts = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-    loops = {row["loop_index"] for row in rows}
-    return _sentences(
-        f"Each cell is a percent of {counts} examples. A box marks the task's own depth.",
-        "The run does not record its training, so nothing is marked as held out."
-        if rows[0]["held_out_depth"] is None
-        else "Orange bars mark any depths and loops that training never had.",
-        max(loops) - min(loops) >= len(loops) and "Loops with no readout have no column.",
-    )
-
-
-def _sentences(*sentences: str | int) -> str:
-    return " ".join(map(str, filter(None, sentences)))
-
-
-def _about_repair(rows: list[Row]) -> str:
-    return (
-        "Among examples whose right answer has settled. Repair (wrong → right) is a share of "
-        "those wrong at t, damage of those right at t, and net gain of all."
-        if rows[0]["scope"] == "post_nominal"
-        else "No right answer settles within these loops, so these changes are observations, "
-        "and not repair or damage."
-    )
-
-
-def _about_survival(rows: list[Row]) -> str:
-    return (
-        "{solved:,} examples were right at or after their depth; {never_solved:,} were not, or did "
-        "not get that far. Survival is a share of those observed. The censored lack a later loop."
-    ).format_map(rows[0])
-
-
 _OF_A_MODEL = ("run_id", "model_id")
 _OF_A_CONDITION = (*_OF_A_MODEL, "condition")
 
@@ -181,14 +129,30 @@ _OF_A_CONDITION = (*_OF_A_MODEL, "condition")
 def _effects(name: str, view: str, table: str) -> Kind:
     title, query = f"The strongest {view.replace('_', ' ')}", template("effects")
     needs = (table, "memberships")
-    return Kind(name, title, _about_effects, query, needs, _OF_A_MODEL, name, {"view": view})
+    return Kind(
+        name, title, captions.about_effects, query, needs, _OF_A_MODEL, name, {"view": view}
+    )
 
 
 def _looped(name: str, title: str, caption: Any, chart: str, **values: str) -> Kind:
     return Kind(name, title, caption, template(chart), (), _OF_A_CONDITION, chart, values)
 
 
+def _by_depth(name: str, title: str, caption: Any) -> Kind:
+    pooling = "This pools {} task depths, and any one of them may go another way."
+    return replace(_looped(name, title, caption, name), choice="task_depth", pooling=pooling)
+
+
 OF_A_RUN = (
+    Kind(
+        "places",
+        "Where answers are won and lost",
+        captions.about_places,
+        template("places"),
+        ("searches",),
+        chart="places",
+        choice="field",
+    ),
     _effects("pivots", "pivotal_tokens", "pivotal_token"),
     _effects("anchors", "thought_anchors", "thought_anchor"),
     _effects("spans", "decisive_spans", "decisive_span"),
@@ -211,7 +175,7 @@ OF_A_RUN = (
     Kind(
         "series",
         "Findings measured again",
-        _about_series,
+        captions.about_series,
         template("series"),
         ("searches",),
         chart="series",
@@ -280,7 +244,7 @@ OF_A_SWEEP = (
     _looped(
         "heatmap",
         "Final answer right, by task depth and loop",
-        _about_heatmap,
+        captions.about_heatmap,
         "heatmap",
         accuracy="final_accuracy",
         examples="examples",
@@ -288,13 +252,13 @@ OF_A_SWEEP = (
     _looped(
         "steps",
         "That loop's own step right, by task depth and loop",
-        _about_heatmap,
+        captions.about_heatmap,
         "heatmap",
         accuracy="intermediate_accuracy",
         examples="intermediate_examples",
     ),
-    _looped("repair", "What one more loop does", _about_repair, "repair"),
-    _looped("survival", "Survival of a right answer", _about_survival, "survival"),
+    _by_depth("repair", "What one more loop does", captions.about_repair),
+    _by_depth("survival", "Survival of a right answer", captions.about_survival),
     _looped(
         "margins",
         "Margin of the final answer",
@@ -320,7 +284,7 @@ OF_A_STUDY = tuple(
 CURVE = Kind(
     "curve",
     "Chance of success along the trace",
-    _about_curve,
+    captions.about_curve,
     template("curve"),
     by=("run_id", "trace_id"),
     chart="curve",
@@ -337,7 +301,7 @@ ANSWERS = Kind(
 METATOKENS = Kind(
     "metatokens",
     "Metatokens by layer and position",
-    _about_grid,
+    captions.about_grid,
     template("metatokens"),
     by=("run_id", "trace_id", "readout_method"),
     chart=_readout_of,
@@ -356,10 +320,7 @@ OF_A_TRACE = (
     Kind(
         "suppression",
         "Attention suppression",
-        lambda rows: _sentences(
-            "How far masking one sentence moves the predictions in a later one.",
-            rows[0]["joined"] > 1 and f"Each cell is the largest of {rows[0]['joined']} sentences.",
-        ),
+        captions.about_suppression,
         template("suppression"),
         ("suppressions",),
         ("run_id", "trace_id"),
@@ -369,7 +330,7 @@ OF_A_TRACE = (
 WINDOW = Kind(
     "window",
     "Metatokens before the event",
-    _about_grid,
+    captions.about_grid,
     template("window"),
     by=("run_id", "source_event_id", "readout_method"),
     chart=_readout_of,

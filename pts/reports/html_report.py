@@ -30,7 +30,10 @@ from pts.text import printable, shorten
 from pts.version import VERSION
 
 _FILES = Path(__file__).with_name("explorer")
-_SCRIPTS = ("dom", "filters", "exhibits", "findings", "traces", "events", "runs", "main")
+_SCRIPTS = (
+    *("dom", "address", "filters", "tooltips", "exhibits", "findings", "text", "pointer"),
+    *("traces", "events", "runs", "main"),
+)
 
 MOST_RUNS, MOST_RUN_PAGES, MOST_TRACES, MOST_EVENTS, MOST_STUDIES = 1000, 100, 300, 300, 5
 # With Vega's 0.9 MB, these keep any report under 20 MB.
@@ -71,7 +74,7 @@ def _data(contents: Contents, prefixes: Sequence[str]) -> dict[str, Any]:
     statements = {
         "runs": "runs, the latest first",
         "exhibits": "figures and tables of runs, the latest first",
-        "traces": "traces: each run's with the largest effects. --trace chooses others",
+        "traces": "traces: each run's lost answers, then its largest effects. --trace picks others",
         "events": "events without a trace: each run's strongest of each scale",
         "studies": "studies, the latest first",
     }

@@ -40,6 +40,7 @@ def choose_figures(
         pages += contents.studies(most).items + contents.loose_events(most).items
     found = {e.sql: e for page in pages for e in page.exhibits if e.chart}.values()
     figures = [figure for figure in found if name in (None, figure.name)]
+    figures += [variant for figure in figures if name for variant in figure.variants]
     if not found:
         raise PtsError("this run has no figure; `pts show` prints its tables")
     if not figures:
@@ -58,6 +59,8 @@ def subject_of(exhibit: Exhibit, statuses: Mapping[str, str]) -> str:
             parts.append(f"run {value[:12]}{flag}")
         elif column in ("trace_id", "study_id"):
             parts.append(f"{column[:-3]} {value.removeprefix('trace_')[:12]}")
+        elif value is not None and column == exhibit.choice:
+            parts.append(f"{column.replace('_', ' ')} {shorten(printable(str(value)), 60)}")
         elif value is not None:
             parts.append(shorten(printable(value), 60))
     return " · ".join(parts)
@@ -67,7 +70,7 @@ def file_stems(figures: Sequence[Exhibit]) -> list[str]:
     """Name each figure's file by its kind and ids and, where those repeat, its other keys."""
 
     def slug(figure: Exhibit, columns: Iterable[str], width: int) -> str:
-        values = (figure.key.get(column) or "" for column in columns)
+        values = (str(v) for column in columns if (v := figure.key.get(column)) is not None)
         words = (re.sub("[^0-9a-z]+", "_", v.lower().rpartition("/")[2]) for v in values)
         return "".join(f"-{word.removeprefix('trace_')[:width]}" for word in words if word)
 
@@ -82,6 +85,11 @@ def file_stems(figures: Sequence[Exhibit]) -> list[str]:
 
 
 def save_figure(figure: Exhibit, subject: str, path: Path) -> None:
+    with replace_file(path) as file:
+        file.write(drawn(figure, subject, path.suffix[1:].lower()))
+
+
+def drawn(figure: Exhibit, subject: str, form: str) -> bytes:
     assert figure.chart is not None
     rows = [
         {
@@ -97,6 +105,4 @@ def save_figure(figure: Exhibit, subject: str, path: Path) -> None:
         "data": {"values": rows},
         "title": {"text": figure.title, "subtitle": lines},
     }
-    image = _DRAW[path.suffix[1:].lower()](spec, vl_version=VEGA_LITE, allowed_base_urls=[])
-    with replace_file(path) as file:
-        file.write(image)
+    return _DRAW[form](spec, vl_version=VEGA_LITE, allowed_base_urls=[])

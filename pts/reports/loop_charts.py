@@ -83,6 +83,7 @@ def repair() -> Spec:
     kinds = named("change", {"wrong → right": BLUE, "right → wrong": ORANGE})
     is_repair = "datum.key == 'repair_rate'"
     zero_stands_out = {"expr": f"datum.value ? '#eceef1' : '{GREY}'"}
+    unsigned = "datum.value % 1 ? '' : abs(datum.value)"
     bar = {"type": "rule", "strokeWidth": 5}
     return {
         "usermeta": {"margin": 75},
@@ -108,9 +109,7 @@ def repair() -> Spec:
             | layer(
                 bar,
                 x=x | {"title": None},
-                y=number(
-                    "count", "examples", axis={"labelExpr": "abs(datum.value)"} | WHOLE["axis"]
-                ),
+                y=number("count", "examples", axis=WHOLE["axis"] | {"labelExpr": unsigned}),
                 y2={"datum": 0},
                 color=kinds,
                 tooltip=hover,

@@ -81,7 +81,7 @@ def _blocks(contents: Contents, prefixes: Sequence[str], subsets: list[str]) -> 
     for page in contents.run_pages(stated(Subset(plain[:MOST_RUN_PAGES], len(plain)), "run pages")):
         yield from _run(page)
     traces = contents.traces(MOST_TRACES, prefixes)
-    for trace in stated(traces, "traces: each run's with the largest effects"):
+    for trace in stated(traces, "traces: each run's lost answers, then its largest effects"):
         yield from _trace(trace)
     events = stated(contents.loose_events(MOST_EVENTS), "events without a trace: the strongest")
     if events:
@@ -89,6 +89,7 @@ def _blocks(contents: Contents, prefixes: Sequence[str], subsets: list[str]) -> 
         yield _events(events)
     for study in stated(contents.studies(MOST_STUDIES), "studies, the latest first"):
         yield f"## Study {study.study_id[:12]}, {_text(study.name)}: {study.verdict}"
+        yield from map(_text, study.reasons)
         yield from (f"**Warning:** {_text(warning)}." for warning in study.warnings)
         yield from study.exhibits
 
@@ -107,6 +108,7 @@ def _run(page: RunPage) -> Iterator[Block]:
 def _trace(page: TracePage) -> Iterator[Block]:
     trace = page.trace
     yield f"## Trace {trace['trace_id'].removeprefix('trace_')[:12]}"
+    yield _text(trace["headline"])
     yield _text(page.summary) + "."
     for text in (trace["query"], "".join(page.tokens)):
         yield fenced(printable(text, keep_lines=True))

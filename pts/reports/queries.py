@@ -47,14 +47,14 @@ def rows_of(connection: Connection, query: str, within: Within, **values: Any) -
 def results_of(
     connection: Connection, query: str, within: Within, *, by: Sequence[str], **values: Any
 ) -> list[Result]:
-    parts: dict[tuple[str | None, ...], list[Row]] = {}
+    parts: dict[tuple[str | int | None, ...], list[Row]] = {}
     for row in rows_of(connection, query, within, **values):
         parts.setdefault(tuple(row.pop(column) for column in by), []).append(row)
     results = []
     for parted_by in sorted(parts, key=repr):
         key = dict(zip(by, parted_by, strict=True))
         chosen = " and ".join(
-            f"{column} is null" if value is None else f"{column} = {sql.literal(value)}"
+            f"{column} is null" if value is None else f"{column} = {sql.literal(str(value))}"
             for column, value in key.items()
         )
         text = Template(query).substitute(values, chosen=chosen)

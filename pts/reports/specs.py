@@ -30,7 +30,11 @@ CONFIG: Spec = {
     "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#4b5563", "offset": 12},
 }
 SHARE: Spec = {"scale": {"domain": [0, 1]}, "axis": {"tickCount": 5}}
-WHOLE: Spec = {"axis": {"format": "d", "tickMinStep": 1}, "scale": {"zero": False, "nice": False}}
+# Over a short range Vega still ticks the halves, which would be labelled as their neighbours.
+WHOLE: Spec = {
+    "axis": {"format": "d", "tickMinStep": 1, "labelExpr": "datum.value % 1 ? '' : datum.label"},
+    "scale": {"zero": False, "nice": False},
+}
 
 
 def number(field: str, title: str | None = None, **more: Any) -> Spec:
@@ -64,6 +68,12 @@ def tooltip(*fields: str) -> list[Spec]:
 
 def calculate(**expressions: str) -> list[Spec]:
     return [{"calculate": text, "as": name} for name, text in expressions.items()]
+
+
+def signed(field: str) -> str:
+    """Return an expression for a change in two decimals. Halves go to even, as in Python."""
+    value = f"datum.{field}"
+    return f"format({value} * (abs({value}) % 0.5 == 0.125 ? 0.999 : 1), '+.2f')"
 
 
 def spaced(field: str) -> str:

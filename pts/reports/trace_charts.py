@@ -11,6 +11,7 @@ from pts.reports.specs import (
     named,
     number,
     ordinal,
+    signed,
     spaced,
     tooltip,
 )
@@ -31,9 +32,7 @@ def curve() -> Spec:
         {"window": [{"op": "row_number", "as": "rank"}], "sort": [_descending("effect_size")]},
         {"filter": "datum.rank <= max(2, width / 110)"},
         {"window": [{"op": "row_number", "as": "turn"}], "sort": [{"field": "position"}]},
-        *calculate(
-            name="'«' + truncate(datum.label, 14) + '» ' + format(datum.prob_delta, '+.2f')"
-        ),
+        *calculate(name=f"'«' + truncate(datum.label, 14) + '» ' + {signed('prob_delta')}"),
     ]
     return {
         "height": 160,
@@ -147,7 +146,7 @@ def _stretches(kind: str, delta: str, name: str) -> list[Spec]:
             first="datum.position - 0.5",
             last="datum.token_end - 0.5",
             middle="(datum.first + datum.last) / 2",
-            size=f"{name} + format(datum.{delta}, '+.2f')",
+            size=f"{name} + {signed(delta)}",
         ),
     ]
     outline = {"stroke": _INK, "strokeWidth": {"expr": "datum.event_id == selected ? 1 : 0"}}
@@ -251,6 +250,9 @@ def effects(scale: str) -> Spec:
     in_context = "'…' + datum.before + '«' + datum.label + '»'"
     name = in_context if scale == "pivotal_token" else "trim(datum.label)"
     y = ordinal("name", sort={"field": "place"}, axis={"ticks": False, "domain": False})
+    hover = tooltip(
+        "label", "query", "prob_delta", "delta_low", "delta_high", "n_before", "n_after"
+    )
     return {
         "height": {"step": 19},
         "usermeta": {"margin": 200 if scale == "pivotal_token" else 290},
@@ -272,11 +274,62 @@ def effects(scale: str) -> Spec:
                 color=colour,
                 shape={"value": {"expr": "datum.is_ruled_out ? 'cross' : 'circle'"}},
                 angle={"value": 45},
-                tooltip=tooltip(
-                    "label", "query", "prob_delta", "delta_low", "delta_high", "n_before", "n_after"
-                ),
+            ),
+            # A whole row, its name included, answers the pointer.
+            layer(
+                {"type": "rule", "strokeWidth": 19, "opacity": 0, "cursor": "pointer"}
+                | {"x": -120, "x2": "width"},
+                y=y,
+                tooltip=hover,
             ),
         ],
+    }
+
+
+def places() -> Spec:
+    """For each value, bars by fifth of the trace and then by kind of sentence, under headings."""
+    results = {"won": BLUE, "lost": ORANGE, "turned": GREY}
+    fifths = [f"{start}–{start + 20}% through" for start in range(0, 100, 20)]
+    headings = ["Place in the trace", "Kind of sentence"]
+    always = [headings[0], *fifths, headings[1]]
+    weight = {"expr": f"indexof({headings}, datum.value) < 0 ? 'normal' : 'bold'"}
+    kind = "isValid(datum.bin) ? replace(datum.bin, regexp('_', 'g'), ' ') : '(not recorded)'"
+    value = "isValid(datum.value) ? truncate(datum.value, 30) + ': ' : "
+    value += "datum.values > 1 ? '(no value): ' : ''"
+    header = {"labelOrient": "top", "labelAngle": 0, "labelAnchor": "start", "labelFontSize": 12}
+    header |= {"labelExpr": "replace(datum.value, regexp('^[0-9]+ '), '')"}
+    return {
+        "usermeta": {"margin": 140},
+        "transform": [
+            {"fold": list(results), "as": ["result", "events"]},
+            *calculate(
+                own=f"!datum.placed ? {always}[0] : "
+                f"datum.axis == 'fifth' ? {fifths}[toNumber(datum.bin) - 1] : {kind}",
+                group=f"datum.place + ' ' + ({value}) + datum.placed + ' of ' + datum.traces"
+                " + ' traces have a place'",
+                where=f"[datum.own, {', '.join(map(repr, always))}]",
+                is_own=str([1] + [0] * len(always)),
+            ),
+            {"flatten": ["where", "is_own"]},
+            *calculate(
+                count="datum.is_own * datum.events",
+                order=f"(indexof({always}, datum.where) + 99) % 99",
+            ),
+        ],
+        "facet": {"row": ordinal("group", header=header)},
+        "resolve": {"axis": {"x": "independent"}},
+        "spec": {"height": {"step": 17}}
+        | layer(
+            "bar",
+            x=number("count", "traces", axis=WHOLE["axis"]),
+            y=ordinal(
+                "where",
+                sort={"field": "order", "op": "min"},
+                axis={"ticks": False, "labelPadding": 6, "labelFontWeight": weight},
+            ),
+            color=named("result", results),
+            tooltip=tooltip("value", "where", *results, "placed", "traces"),
+        ),
     }
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pts.runners.models.text import decode
 from pts.runners.search.estimates import Effect
 from pts.runners.search.meanings import SAME_MEANING_COSINE
+from pts.runners.search.sentences import sentence_spans
 from pts.runners.settings import RunSettings
 from pts.runners.thinking import mark_left_open, thought_spans
 from pts.schema.categories import classify_event_label
@@ -96,6 +97,17 @@ class Findings:
             is_gain=sign > 0,
             tags=["fork_pts"],
         )
+
+    def sentence_category(self, start: int, end: int) -> str:
+        """Return that of the sentence which holds the middle of these generated tokens."""
+        for first, after in self._sentences:
+            if (start + end - 1) // 2 < after:
+                return classify_event_label(self.trace.text_between(first, after)) or "unknown"
+        return "stop"
+
+    @cached_property
+    def _sentences(self) -> list[tuple[int, int]]:
+        return sentence_spans(self.trace)
 
     def passage(self) -> "Passage":
         """Return the positions of its trace that a latent run reads."""

@@ -31,7 +31,7 @@ def report(
             for candidate in outcome.candidates:
                 if event := _event(found, outcome, candidate, sentences, effects, spellings):
                     events.setdefault(event.event_id, event)
-                yield _decision(outcome, candidate, event, effects)
+                yield _decision(found, outcome, candidate, event, effects)
         for outcome in outcomes:
             yield Search(
                 run_id=trace.run_id,
@@ -96,7 +96,11 @@ def _event(
 
 
 def _decision(
-    outcome: Outcome, candidate: Candidate, event: MeasuredEvent | None, effects: Effects
+    found: Findings,
+    outcome: Outcome,
+    candidate: Candidate,
+    event: MeasuredEvent | None,
+    effects: Effects,
 ) -> Decision:
     trace, before, after = outcome.trace, None, None
     if candidate.is_finding:
@@ -116,6 +120,7 @@ def _decision(
         successes_without=candidate.successes_without,
         e_value=candidate.e_value,
         event_id=event.event_id if event else None,
+        sentence_category=found.sentence_category(*candidate.move[:2]) if event else None,
         before_prefix_id=before,
         after_prefix_id=after,
     )

@@ -33,6 +33,8 @@ largest as (
 select
     largest.run_id,
     model_id,
+    trace_id,
+    event_id,
     query,
     coalesce(right(context, 16), '') as before,
     label,

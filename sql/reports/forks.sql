@@ -6,7 +6,9 @@ with forks as (
     where $chosen and not is_set_aside
     order by event_id
 )
-select run_id, query, label, answer, answer_before, answer_after, answer_delta, delta_low, delta_high
+select
+    run_id, query, label, answer, answer_before, answer_after, answer_delta, delta_low, delta_high,
+    trace_id, event_id
 from forks
 qualify row_number() over (partition by run_id order by fork_size desc, event_id) <= 20
 order by run_id, fork_size desc, event_id

@@ -1,7 +1,6 @@
 -- One row per trace.
 select
     trace_id,
-    query,
     prompt_length,
     text,
     token_offsets,

@@ -14,22 +14,50 @@ function el(name, ...children) {
       else if (value !== false && value != null) node.setAttribute(key, value);
     }
   }
+  return fill(node, children);
+}
+
+function fill(node, ...children) {
+  node.replaceChildren();
   for (const child of children.flat(Infinity)) if (child) node.append(child);
   return node;
 }
 
-// A <details> whose body is built when it first opens.
-function disclosure(title, build) {
-  const node = el("details", el("summary", title));
-  node.addEventListener("toggle", () => node.append(build()), { once: true });
+// A <details> whose body is built when it first opens. Built again for the same `owner`, it stays open.
+const openSections = new Set();
+function disclosure(title, owner, build) {
+  const key = JSON.stringify([title, owner]);
+  const node = el("details", { open: openSections.has(key) }, el("summary", title));
+  node.ontoggle = () => {
+    openSections[node.open ? "add" : "delete"](key);
+    if (node.open && node.children.length === 1) node.append(build());
+  };
   return node;
 }
 
-const bareId = (id) => id.replace(/^trace_/, "");
+// Whatever `rebuild` replaces, the focus returns to the control of the same name.
+function keepingFocus(rebuild) {
+  const { id, dataset } = document.activeElement;
+  rebuild();
+  const again = id ? document.getElementById(id) : dataset.focus && document.querySelector(`[data-focus="${CSS.escape(dataset.focus)}"]`);
+  if (again) again.focus({ preventScroll: true });
+}
+
+// Scrolls a box, and never the page, as little as puts a node of it well in sight.
+function revealIn(box, node) {
+  if (!box || !node) return;
+  const [outer, inner] = [box.getBoundingClientRect(), node.getBoundingClientRect()];
+  if (inner.top < outer.top || inner.bottom > outer.bottom) box.scrollTop += inner.top - outer.top - Math.max(0, outer.height - inner.height) / 2;
+}
+
+const bareId = (id) => id.replace(/^(trace|[a-z_]+_evt)_/, "");
 const shortId = (id) => bareId(id).slice(0, 12);
 const whole = (n) => n.toLocaleString("en-US");
 const countOf = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
-const signed = (x) => (x < 0 ? "−" : "+") + Math.abs(x).toFixed(2);
+// Halves go to even, as in the sentences that Python wrote: 25 of 40 is 0.62 in both.
+const fixed = (x) => (Math.abs(x) % 0.5 === 0.125 ? x * 0.999 : x).toFixed(2);
+const signed = (x) => (x < 0 ? "−" : "+") + fixed(Math.abs(x));
+const spaced = (name) => name.replaceAll("_", " ");
 const arrow = (x) => (x > 0 ? "▲" : x < 0 ? "▼" : "•");
 const oneLine = (text) => (text ?? "").replaceAll("\n", "\\n");
 const token = (text) => el("code.token", oneLine(text));
@@ -39,11 +67,11 @@ const statusBadge = (status) => el("span.badge", { "data-status": status }, stat
 
 // The one item whose id starts as typed, since pages and commands show only the start of an id.
 function withId(items, idOf, typed) {
-  const found = typed ? items.filter((item) => bareId(idOf(item)).startsWith(bareId(typed))) : [];
-  return found.length === 1 ? found[0] : undefined;
+  const found = typed ? items.filter((item) => [idOf(item), bareId(idOf(item))].some((id) => id.startsWith(typed))) : [];
+  return found.length === 1 ? found[0] : found.find((item) => idOf(item) === typed);
 }
 
-const standIn = (noun, typed) => typed && warning(`${shortId(typed)} names no single ${noun} in this report, so this is another.`);
+const notHere = (noun, typed, hint = "") => warning(`${shortId(typed) || typed} names no single ${noun} in this report. ${hint}`.trim());
 
 function partialWarning(runId) {
   const status = DATA.statuses[runId] ?? "complete";

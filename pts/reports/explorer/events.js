@@ -4,31 +4,54 @@ const EVENTS_AT_A_TIME = 50;
 
 const windowsOf = (finding) => finding.exhibits.flatMap(recordsOf);
 
+// Each order keeps the scales apart.
+const ORDERS = {
+  "": ["Largest first", (event) => -sizeOnScale(event)],
+  rises: ["Largest rise first", (event) => -(event.shade ?? sizeOnScale(event))],
+  falls: ["Largest fall first", (event) => event.shade ?? -sizeOnScale(event)],
+  question: ["By question", (event) => event.query ?? ""],
+};
+
+function inOrder(findings, keyOf) {
+  const kindOf = ({ event }) => Object.keys(THRESHOLDS).indexOf(scaleOf(event));
+  const compare = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
+  return findings.toSorted((a, b) => kindOf(a) - kindOf(b) || compare(keyOf(a.event), keyOf(b.event)));
+}
+
+function hasEvent(finding) {
+  const { event } = finding;
+  finding.words ??= [event.event_id, event.query, (event.context ?? "") + event.label, ...windowsOf(finding).map((row) => row.label)]
+    .join("\n").toLowerCase();
+  return passes(event) && matchesSearch(finding.words) && isOfRun(event.run_id);
+}
+
+// The event that the address names comes first, whatever the order and the filters.
 function eventsPage() {
   const list = el("div.events");
-  const isShown = (finding) => {
-    const { event } = finding;
-    finding.words ??= [event.event_id, event.query, (event.context ?? "") + event.label, ...windowsOf(finding).map((row) => row.label)]
-      .join("\n").toLowerCase();
-    return passes(event) && matchesSearch(finding.words) && (!filter.run || event.run_id === filter.run);
-  };
-  const update = () => {
-    const waiting = DATA.events.filter(isShown);
-    const more = el("button.more", "Show more");
-    more.onclick = () => {
-      more.before(...waiting.splice(0, EVENTS_AT_A_TIME).map(eventCard));
-      more.hidden = !waiting.length;
-    };
-    list.replaceChildren(el("p.count", `${whole(waiting.length)} of ${countOf(DATA.events.length, "event")} without a trace`), more);
-    more.click();
-  };
+  const update = () => keepingFocus(() => {
+    const [, eventId] = view.path;
+    const named = withId(DATA.events, ({ event }) => event.event_id, eventId);
+    const [order, keyOf] = ORDERS[Object.hasOwn(ORDERS, option("order")) ? option("order") : ""];
+    const listed = inOrder(DATA.events.filter(hasEvent), keyOf);
+    const count = Number(option("shown")) || EVENTS_AT_A_TIME;
+    const showMore = () => go({ options: { ...view.options, shown: count + EVENTS_AT_A_TIME }, instead: true }, update);
+    fill(
+      list,
+      named ? eventCard(named, true) : eventId && notHere("event", eventId),
+      el("p.count", `${whole(listed.length)} of ${countOf(DATA.events.length, "event")} without a trace. ${order}, within each kind and scale.`),
+      listed.slice(0, count).map((finding) => eventCard(finding, false)),
+      count < listed.length && el("button.more", { id: "more", onclick: showMore }, "Show more"),
+    );
+  });
   const events = DATA.events.flatMap((finding) => [finding.event, ...windowsOf(finding)]);
-  const bar = filterBar(events, DATA.events.map(({ event }) => event.run_id), update);
+  const onFilter = () => (settle(["events"]), update());
+  const bar = filterBar(events, DATA.events.map(({ event }) => event.run_id), onFilter);
+  bar.append(optionChooser("order", "Order", Object.entries(ORDERS).map(([value, [text]]) => [value, text]), onFilter));
   update();
   return [bar, warning(DATA.subsets.events), list];
 }
 
-function eventCard(finding) {
+function eventCard(finding, isNamed) {
   const { event } = finding;
   const type = event.event_type;
   const isLatent = type === "latent_metatoken";
@@ -41,13 +64,21 @@ function eventCard(finding) {
   const behind = () => el("div", chainList(finding), finding.exhibits.map((grid) => exhibitCard(grid, { filtered: true })));
   return el(
     "section.card.event",
+    { "aria-current": isNamed && "true" },
     el("h3.question", event.query),
-    el("p.meta", el("span", NOUNS[type]), el("span", event.model_id), el("span", `run ${shortId(event.run_id)}`), event.run_status !== "complete" && statusBadge(event.run_status)),
+    el(
+      "p.meta",
+      el("a", { href: address(["events", event.event_id], view.options) }, `${NOUNS[type]} ${shortId(event.event_id)}`),
+      el("span", event.model_id),
+      el("a", { href: address(["runs", event.run_id]) }, `run ${shortId(event.run_id)}`),
+      event.query && el("a", { href: address(["events"], { search: event.query.slice(0, 200) }) }, "all of this question"),
+      event.run_status !== "complete" && statusBadge(event.run_status),
+    ),
     el("p.text.generated", el("span.context", event.context), marked),
     event.is_ruled_out && warning("An audit ruled this pivot out: the token is too likely to move success that far."),
     isLatent
       ? el("p.meta", scaleOf(event) !== type && readoutChip(event), el("span", `${event.readout_method ?? "a lens"}, layer ${event.layer ?? "unknown"}`), el("span", categoryOf(event)), el("span", "a readout, not an effect"))
       : effectSummary(event),
-    (finding.chains.length || finding.exhibits.length) && disclosure("Chains and metatokens", behind),
+    (finding.chains.length || finding.exhibits.length) && disclosure("Chains and metatokens", event.event_id, behind),
   );
 }

@@ -8,9 +8,11 @@ const THRESHOLDS = {
   readout_score: "Lens probability",
   readout_cosine: "Lens cosine",
 };
-const filter = { search: "", run: "", category: "", sign: "", least: {} };
 
 const categoryOf = (event) => event.category ?? "unknown";
+const leastOf = (scale) => Math.min(1, Math.max(0, Number(option(scale)) || 0));
+const reaches = (scale, size) => size == null || !leastOf(scale) || size >= leastOf(scale) - DATA.tolerance;
+const sizeOnScale = (event) => event.readout_cosine ?? event.readout_score ?? sizeOf(event) ?? 0;
 
 function scaleOf(event) {
   if (event.readout_cosine != null) return "readout_cosine";
@@ -20,55 +22,42 @@ function scaleOf(event) {
 // A row that is no event, such as a point of a curve, always passes.
 function passes(event) {
   const scale = scaleOf(event);
-  if (!scale) return true;
-  if (filter.category && categoryOf(event) !== filter.category) return false;
-  const isLatent = scale.startsWith("readout");
-  if (filter.sign && !isLatent && Math.sign(event.shade) !== Number(filter.sign)) return false;
-  const size = isLatent ? event[scale] : sizeOf(event);
-  return !filter.least[scale] || size >= filter.least[scale] - DATA.tolerance;
+  if (!scale || scale === "forced_answer") return true;
+  if (option("category") && categoryOf(event) !== option("category")) return false;
+  if (option("sign") && !scale.startsWith("readout") && Math.sign(event.shade) !== Number(option("sign"))) return false;
+  return reaches(scale, sizeOnScale(event));
 }
 
-const filtersEffects = () =>
-  Boolean(filter.sign || Object.keys(NOUNS).some((kind) => filter.least[kind]));
-
-const matchesSearch = (lowerCaseText) => lowerCaseText.includes(filter.search.trim().toLowerCase());
+const filtersEffects = () => Boolean(option("sign") || Object.keys(NOUNS).some(leastOf));
+const matchesSearch = (lowerCaseText) => lowerCaseText.includes(option("search").trim().toLowerCase());
+const isOfRun = (runId) => runId.startsWith(option("run"));
 
 // `events` are those that the page can show, which decide the choices that are offered.
 function filterBar(events, runIds, onChange) {
   const sorted = (values) => [...new Set(values)].sort();
   const scales = new Set(events.map(scaleOf));
-  const field = (key, title, control) => {
-    control.value = filter[key];
-    filter[key] = control.value; // what another page chose may not be on offer here
-    control.id = `filter-${key}`;
-    control.oninput = () => onChange((filter[key] = control.value));
-    return el(`label.${key}`, el("span", title), control);
-  };
-  const choice = (key, title, options) => {
-    const all = [["", "All"], ...options];
-    return field(key, title, el("select", all.map(([value, text]) => el("option", { value }, text))));
-  };
-  for (const scale in filter.least) if (!scales.has(scale)) delete filter.least[scale];
+  const choice = (name, title, options) => optionChooser(name, title, [["", "All"], ...options], onChange);
+  const search = el("input", { type: "search", id: "filter-search", placeholder: "question, text or label", value: option("search") });
+  search.oninput = () => setOption("search", search.value, onChange, { isGradual: true });
   return el(
     "form.filters",
     { role: "search", onsubmit: (event) => event.preventDefault() },
-    field("search", "Search", el("input", { type: "search", placeholder: "question, text or label" })),
+    el("label", el("span", "Search"), search),
     choice("run", "Run", sorted(runIds).map((id) => [id, shortId(id)])),
     choice("category", "Category", sorted(events.map(categoryOf)).map((name) => [name, name])),
     choice("sign", "Direction", scales.has("answer_fork") || DATA.runs.some((run) => run.outcome) ? [["1", "▲ raises"], ["-1", "▼ lowers"]] : [["1", "▲ helps"], ["-1", "▼ hurts"]]),
-    Object.keys(THRESHOLDS).filter((scale) => scales.has(scale)).map((s) => threshold(s, onChange)),
+    Object.keys(THRESHOLDS).filter((scale) => scales.has(scale) || leastOf(scale)).map((s) => threshold(s, onChange)),
   );
 }
 
 // The slider's track is the scale's legend.
 function threshold(scale, onChange) {
-  const value = filter.least[scale] ?? 0;
+  const value = leastOf(scale);
   const shown = el("output", value.toFixed(2));
   const slider = el("input", { type: "range", id: `least-${scale}`, min: 0, max: 1, step: 0.01, value });
   slider.oninput = () => {
-    filter.least[scale] = slider.valueAsNumber;
     shown.textContent = slider.valueAsNumber.toFixed(2);
-    onChange();
+    setOption(scale, slider.valueAsNumber, onChange, { isGradual: true });
   };
   const ramp = (sign) => {
     const stops = [0, 0.25, 0.5, 0.75, 1].map((size) => colourAt(scale, sign * size));

@@ -21,14 +21,14 @@ function deltaChip(type, delta, shade) {
 function readoutChip(row) {
   const scale = scaleOf(row);
   const style = { background: colourAt(scale, row[scale]), color: row[scale] > 0.68 ? "white" : "" };
-  return el("span.chip", { style }, `${scale === "readout_cosine" ? "cos" : "p"} ${row[scale].toFixed(2)}`);
+  return el("span.chip", { style }, `${THRESHOLDS[scale].toLowerCase()} ${row[scale] > 0 && row[scale] < 0.005 ? "< 0.01" : fixed(row[scale])}`);
 }
 
 // Here and below, `name` is that of an outcome which is not a right answer.
 function effectSummary(event, name) {
   const hasInterval = event.delta_low != null && event.delta_high != null;
   const at = (x) => `${50 + 50 * x}%`;
-  const rate = (p, n) => (p == null ? "–" : p.toFixed(2)) + (n == null ? "" : ` (n = ${n})`);
+  const rate = (p, n) => (p == null ? "–" : fixed(p)) + (n == null ? "" : ` (n = ${n})`);
   const facts = [
     [`Δ P(${event.answer ?? name ?? "success"})`, deltaChip(event.event_type, deltaOf(event), event.shade)],
     ["95% interval", hasInterval ? `[${signed(event.delta_low)}, ${signed(event.delta_high)}]` : "not recorded"],
@@ -92,10 +92,14 @@ function chainList({ event, chains }) {
     chain.token_label != null && el("span.step", token(chain.token_label), deltaChip("pivotal_token", chain.token_prob_delta, chain.token_shade)),
     chain.sentence_label != null && el("span.step", token(chain.sentence_label), deltaChip("thought_anchor", chain.sentence_prob_delta, chain.sentence_shade)),
   ].filter(Boolean);
+  const shown = chains.filter((chain) => reaches(scaleOf(chain), chain.readout_cosine ?? chain.readout_score)
+    && reaches("pivotal_token", chain.token_prob_delta && Math.abs(chain.token_prob_delta))
+    && reaches("thought_anchor", chain.sentence_prob_delta && Math.abs(chain.sentence_prob_delta)));
   const isOneRun = chains.every((chain) => chain.run_id === chains[0].run_id);
   return [
     el("h4", "Latent → token → sentence"),
-    el("ul.chains", chains.map((chain) => el("li", steps(chain), !isOneRun && el("small", `run ${shortId(chain.run_id)}`)))),
-    note(`${chains.length} of ${whole(chains[0].total)} in the chains view: whole chains and those read 2 or more tokens before come first, then the strongest links. A link is a heuristic, not an effect.`),
+    el("ul.chains", shown.map((chain) => el("li", steps(chain), !isOneRun && el("small", `run ${shortId(chain.run_id)}`)))),
+    shown.length < chains.length && warning(`The filters hide ${countOf(chains.length - shown.length, "chain")}.`),
+    note(`This report holds ${chains.length} of ${whole(chains[0].total)} in the chains view: whole chains and those read 2 or more tokens before come first, then the strongest links. A lens probability is the weight that a hidden state gives a word, and no p-value. A link is a heuristic, not an effect.`),
   ];
 }

@@ -1,27 +1,31 @@
 // Shows the page that the address names.
 
-function address(...parts) {
-  return "#" + parts.filter(Boolean).map(encodeURIComponent).join("/");
-}
-
 const PAGES = [
   ["runs", "Runs", runsPage, true],
   ["traces", "Traces", tracesPage, DATA.traces.length],
+  ["across", "Across traces", acrossPage, placedRuns().length],
   ["events", "Imported events", eventsPage, DATA.events.length],
   ["looped", "Looped", loopedPage, loopedRuns().length],
   ["studies", "Studies", studiesPage, DATA.studies.length],
-].filter(([, , , hasContent]) => hasContent);
+];
 
 function show() {
-  const [wanted, ...rest] = location.hash.slice(1).split("/").map((part) => new URLSearchParams(`x=${part}`).get("x"));
-  const named = (name) => PAGES.find(([other]) => other === name);
-  const [current, , build] = named(wanted) ?? named("traces") ?? PAGES[0];
-  document.getElementById("top").replaceChildren(
-    el("h1", "pts"),
-    el("nav", PAGES.map(([name, title]) => el("a", { href: address(name), "aria-current": name === current && "page" }, title))),
-    el("small", `${DATA.warehouse} · ${DATA.written}`),
-  );
-  document.getElementById("page").replaceChildren(el("div", build(rest)));
+  const tabs = PAGES.filter(([, , , hasContent]) => hasContent);
+  const [wanted, ...rest] = view.path;
+  const [current, , build] = wanted ? tabs.find(([name]) => name === wanted) ?? [] : tabs.find(([name]) => name === "traces") ?? tabs[0];
+  keepingFocus(() => {
+    fill(
+      document.getElementById("top"),
+      el("h1", "pts"),
+      el("nav", tabs.map(([name, title]) => el("a", { id: `tab-${name}`, href: address([name]), "aria-current": name === current && "page" }, title))),
+      el("small", `${DATA.warehouse} · ${DATA.written}`),
+    );
+    const page = document.getElementById("page");
+    // Charts are drawn a moment later, and the page must not jump meanwhile.
+    page.style.minHeight = `${scrollY && scrollY + innerHeight}px`;
+    stress(null);
+    fill(page, build ? build(rest) : notHere("page", wanted));
+  });
 }
 
 // A chart is drawn for one width. A phone's toolbar changes only the height.
@@ -29,7 +33,13 @@ let drawnWidth = innerWidth;
 let resizing;
 addEventListener("resize", () => {
   clearTimeout(resizing);
-  if (innerWidth !== drawnWidth) resizing = setTimeout(() => ((drawnWidth = innerWidth), show()), 200);
+  if (innerWidth !== drawnWidth) resizing = setTimeout(() => ((drawnWidth = innerWidth), redrawCharts()), 200);
 });
-addEventListener("hashchange", () => (show(), scrollTo(0, 0)));
+addEventListener("hashchange", () => {
+  const [tab, subject] = view.path;
+  readAddress();
+  if (view.path[0] !== tab || view.path[1] !== subject) scrollTo(0, 0);
+  show();
+});
+readAddress();
 show();

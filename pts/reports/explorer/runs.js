@@ -1,4 +1,4 @@
-// The overview of runs, and the pages of one run and of one study.
+// The overview of runs, and the pages about one run or one study.
 
 const KIND_NOUNS = {
   pivotal_token: "pivot", thought_anchor: "anchor", decisive_span: "span", answer_fork: "fork",
@@ -9,8 +9,10 @@ const LOOPED = ["heatmap", "single_answer_accuracy", "stop_summary"];
 
 const exhibitsOf = (run) => DATA.exhibits.filter(({ key }) => key.run_id === run.run_id);
 const loopedRuns = () => DATA.runs.filter((run) => exhibitsOf(run).some(({ name }) => LOOPED.includes(name)));
+const placesOf = (run) => exhibitsOf(run).find(({ name }) => name === "places");
+const placedRuns = () => DATA.runs.filter(placesOf);
 const isSweep = (run) => exhibitsOf(run).some(({ name }) => name === "heatmap");
-const runLink = (id) => el("a.id", { href: address("runs", id) }, shortId(id));
+const runLink = (id) => el("a.id", { href: address(["runs", id]) }, shortId(id));
 const eventCounts = (run) => Object.entries(run.counts).map(([kind, n]) => countOf(n, KIND_NOUNS[kind])).join(", ");
 const cards = (exhibits) => el("div.cards", exhibits.map((exhibit) => exhibitCard(exhibit)));
 const tail = (name) => name && el("span", { title: name }, name.length > 38 ? `…${name.slice(-37)}` : name);
@@ -31,7 +33,7 @@ function runsPage([runId]) {
   const plain = DATA.runs.filter((other) => !other.study_id);
   const studyIds = [...new Set(DATA.runs.map((other) => other.study_id).filter(Boolean))];
   return [
-    runId && warning(`${shortId(runId)} names no single run in this report.`),
+    runId && notHere("run", runId),
     Object.values(DATA.subsets).map(warning),
     el(
       "section.card",
@@ -41,7 +43,7 @@ function runsPage([runId]) {
         const fits = DATA.runs.filter((other) => other.study_id === id);
         const unfinished = fits.filter(({ status }) => status !== "complete").length;
         const title = `Study ${shortId(id)}: ${countOf(fits.length, "run")}, ${unfinished ? `${unfinished} unfinished` : "all complete"}`;
-        return disclosure(title, () => runTable(fits));
+        return disclosure(title, id, () => runTable(fits));
       }),
     ),
   ];
@@ -53,10 +55,11 @@ function runView(run, { isBrief = false } = {}) {
     "div",
     el("dl.manifest", Object.entries({ run_id: id, ...manifest }).filter(([, value]) => value != null)
       .map(([name, value]) => [el("dt", name), el("dd", name === "source_run_id" ? runLink(value) : String(value))])),
-    disclosure("Settings", () => el("pre", settings)),
-    disclosure("Packages", () => el("pre", packages)),
+    disclosure("Settings", id, () => el("pre", settings)),
+    disclosure("Packages", id, () => el("pre", packages)),
   );
-  const trace = DATA.traces.find((page) => page.trace.run_id === id)?.trace;
+  const hasTraces = DATA.traces.some(({ trace }) => trace.run_id === id);
+  const hasEvents = DATA.events.some(({ event }) => event.run_id === id);
   return [
     el(
       "section.card",
@@ -64,8 +67,9 @@ function runView(run, { isBrief = false } = {}) {
       partialWarning(id),
       warning(error),
       counts.stored_earlier && note("Earlier events are those that another run had stored first."),
-      trace && el("p", el("a", { href: address("traces", id, trace.trace_id) }, "See its traces")),
-      isBrief ? disclosure("Provenance", facts) : facts(),
+      hasTraces && el("p", el("a", { href: address(["traces"], { run: id }) }, "See its traces")),
+      hasEvents && el("p", el("a", { href: address(["events"], { run: id }) }, "See its events")),
+      isBrief ? disclosure("Provenance", id, facts) : facts(),
     ),
     warning(DATA.subsets.exhibits),
     warning(DATA.subsets.pages),
@@ -73,30 +77,40 @@ function runView(run, { isBrief = false } = {}) {
   ];
 }
 
-function picker(page, title, options, chosen) {
-  const onchange = (event) => (location.hash = address(page, event.target.value));
-  const select = el("select", { id: "picker", onchange }, options.map(([value, text]) => el("option", { value }, text)));
-  select.value = chosen;
-  return el("form.filters", el("label.search", el("span", title), select));
+const picker = (title, options, chosen) =>
+  el("form.filters", chooser("picker", title, options, chosen, (id) => go({ path: [view.path[0], id], options: {} })));
+
+// A page about one of these runs, which is the `usual` one unless the address names another.
+function pageOfRun(noun, runs, usual, build) {
+  const [tab, runId] = view.path;
+  const run = runId ? withId(runs, (other) => other.run_id, runId) : usual;
+  const options = runs.map((r) => [r.run_id, [shortId(r.run_id), r.model_id, r.dataset_id].filter(Boolean).join(" · ")]);
+  if (run) settle([tab, run.run_id]);
+  return [picker("Run", options, run?.run_id ?? runId), run ? build(run) : notHere(noun, runId)];
 }
 
-function loopedPage([runId]) {
-  const runs = loopedRuns();
-  const wanted = withId(runs, (other) => other.run_id, runId);
-  const run = wanted ?? runs.find(isSweep) ?? runs[0];
-  const options = runs.map((r) => [r.run_id, [shortId(r.run_id), r.model_id, r.dataset_id].filter(Boolean).join(" · ")]);
-  return [picker("looped", "Run", options, run.run_id), !wanted && standIn("looped run", runId), runView(run, { isBrief: true })];
-}
+const loopedPage = () =>
+  pageOfRun("looped run", loopedRuns(), loopedRuns().find(isSweep) ?? loopedRuns()[0], (run) => runView(run, { isBrief: true }));
+
+const acrossPage = () =>
+  pageOfRun("run with a decided trace", placedRuns(), placedRuns()[0], (run) => el("div.across", partialWarning(run.run_id), exhibitCard(placesOf(run))));
 
 function studiesPage([studyId]) {
-  const wanted = withId(DATA.studies, (other) => other.study_id, studyId);
-  const study = wanted ?? DATA.studies[0];
+  const study = studyId ? withId(DATA.studies, (other) => other.study_id, studyId) : DATA.studies[0];
   const options = DATA.studies.map((s) => [s.study_id, `${shortId(s.study_id)} · ${s.name}`]);
+  if (!study) return [picker("Study", options, studyId), notHere("study", studyId)];
+  settle(["studies", study.study_id]);
+  const [summary, ...failures] = study.reasons;
   return [
-    picker("studies", "Study", options, study.study_id),
-    !wanted && standIn("study", studyId),
+    picker("Study", options, study.study_id),
     warning(DATA.subsets.studies),
-    el("section.card", el("h2", { id: "verdict" }, study.verdict, el("small", study.name)), study.warnings.map(warning)),
+    el(
+      "section.card",
+      el("h2", { id: "verdict" }, study.verdict, el("small", study.name)),
+      summary && el("div", { id: "reasons" }, el("p.headline", summary), el("ul", failures.map((text) => el("li", text)))),
+      summary && study.warnings.length && el("h4", "Cautions, which are no part of the rule"),
+      study.warnings.map(warning),
+    ),
     cards(study.exhibits),
   ];
 }

@@ -1,166 +1,179 @@
 // The list of traces, and one trace with its findings, its curve and its metatokens.
 
+const CURVES = ["curve", "answers"];
+const KEYS = { k: "previous-trace", j: "next-trace", p: "previous-finding", n: "next-finding" };
+
 const traceKey = ({ trace }) => `${trace.run_id}/${trace.trace_id}`;
+const pathOf = ({ trace }, finding) => ["traces", trace.run_id, trace.trace_id, finding?.event.event_id];
 const latentsOf = (page) => page.exhibits.filter(({ name }) => name === "metatokens").flatMap(recordsOf);
 const shownOf = (page) => page.findings.filter(({ event }) => passes(event));
-const strongest = (findings) =>
-  findings.reduce((a, b) => (sizeOf(b.event) > sizeOf(a.event) ? b : a), findings[0]);
+const decides = (page, finding) => Boolean(finding) && finding.event.event_id === page.trace.deciding?.event_id;
+
+// What a trace is listed by, and opens on: the finding that decided it, or else the largest that is shown.
+function leadOf(page) {
+  const shown = shownOf(page);
+  return shown.find((finding) => decides(page, finding)) ?? shown.toSorted((a, b) => sizeOf(b.event) - sizeOf(a.event))[0];
+}
 
 function isListed(page) {
   page.words ??= [
     page.trace.trace_id, page.trace.query, page.tokens.join(""),
     ...page.findings.map(({ event }) => event.label), ...latentsOf(page).map((row) => row.label),
   ].join("\n").toLowerCase();
-  if (!matchesSearch(page.words) || (filter.run && page.trace.run_id !== filter.run)) return false;
+  if (!matchesSearch(page.words) || !isOfRun(page.trace.run_id)) return false;
   if (shownOf(page).length) return true;
-  return !filtersEffects() && (!filter.category || latentsOf(page).some(passes));
+  return !filtersEffects() && (!option("category") || latentsOf(page).some(passes));
 }
 
-// The address holds the run, the trace and the event, so that a view can be bookmarked.
-function tracesPage([runId, traceId, eventId]) {
-  const runIds = [...new Set(DATA.traces.map(({ trace }) => trace.run_id))];
-  const wantedRun = withId(runIds, (id) => id, runId);
-  const ofRun = DATA.traces.filter(({ trace }) => trace.run_id === wantedRun);
-  let current = traceId ? withId(ofRun, ({ trace }) => trace.trace_id, traceId) : ofRun[0];
-  let shownBefore;
-  const list = el("nav.list", { "aria-label": "Traces" });
-  const detail = el("article.trace");
-  const missing = !current && (traceId ? standIn("trace", traceId) : standIn("run with traces", runId));
-  const addressOf = ({ trace }, id) => address("traces", trace.run_id, trace.trace_id, id);
-  const choose = (page, id) => {
-    if (page !== shownBefore) history.pushState(null, "", addressOf(page));
-    [current, eventId] = [page, id];
-    update();
-    // On a narrow screen the finding is under the text, perhaps out of sight.
-    const finding = id && document.getElementById("finding");
-    if (finding && finding.getBoundingClientRect().top > innerHeight - 120) finding.scrollIntoView();
-  };
-  const update = () => {
-    const listed = DATA.traces.filter(isListed);
-    const page = listed.includes(current) ? current : listed[0];
-    if (page && shownBefore) history.replaceState(null, "", addressOf(page, page === current && eventId));
-    const [focus, { scrollTop }] = [document.activeElement?.dataset.focus, list];
-    const textTop = detail.querySelector(".generated")?.scrollTop;
-    // Charts are drawn a moment later, and the page must not jump meanwhile.
-    detail.style.minHeight = page && page === shownBefore ? `${detail.offsetHeight}px` : "";
-    list.replaceChildren(
+// The order of trace_list.sql, by what the filters leave. Runs take turns, since their scales may differ.
+function listedTraces() {
+  const entries = DATA.traces.filter(isListed).map((page) => {
+    const lead = leadOf(page);
+    return { page, tier: decides(page, lead) ? page.trace.tier : 2, size: lead ? sizeOf(lead.event) : -1 };
+  });
+  entries.sort((a, b) => a.tier - b.tier || b.size - a.size);
+  for (const own of Map.groupBy(entries, ({ page }) => page.trace.run_id).values()) own.forEach((entry, place) => (entry.place = place));
+  return entries.sort((a, b) => a.place - b.place).map(({ page }) => page);
+}
+
+// What the address names is shown whatever the filters say, and nothing else stands in for it.
+function addressed(listed) {
+  const [, runId, traceId, eventId] = view.path;
+  const run = withId([...new Set(DATA.traces.map(({ trace }) => trace.run_id))], (id) => id, runId);
+  const isOwn = ({ trace }) => trace.run_id === run;
+  if (runId && !run && !traceId) return { problem: notHere("run with traces", runId) };
+  const page = traceId
+    ? withId(DATA.traces.filter(isOwn), ({ trace }) => trace.trace_id, traceId)
+    : runId ? listed.find(isOwn) : listed[0];
+  if (!page) return { problem: traceId ? notHere("trace", traceId, "pts report --trace writes one with the traces that you name.") : note("No trace passes the filters.") };
+  const finding = eventId ? withId(page.findings, ({ event }) => event.event_id, eventId) : leadOf(page);
+  return { page, finding, problem: eventId && !finding && notHere("finding of this trace", eventId) };
+}
+
+function tracesPage() {
+  const [list, detail] = [el("nav.list", { "aria-label": "Traces" }), el("article.trace")];
+  let open; // the trace on screen, which is built again only if it or its marks change
+  const update = () => keepingFocus(() => {
+    const listed = listedTraces();
+    const { page, finding, problem } = addressed(listed);
+    if (!problem) settle(pathOf(page, finding));
+    const choose = (other) => go({ path: pathOf(other) }, update);
+    const { scrollTop } = list;
+    fill(
+      list,
       el("p.count", `${whole(listed.length)} of ${countOf(DATA.traces.length, "trace")}`),
-      ...listed.map((other) => traceEntry(other, other === page, () => choose(other))),
+      listed.map((other) => traceEntry(other, other === page, () => choose(other))),
+      listed.length > 1 && note("Lost answers come first, and then the largest effects. Runs take turns."),
     );
-    detail.replaceChildren(page ? traceView(page, eventId, (id) => choose(page, id)) : note("No trace passes the filters."));
     list.scrollTop = scrollTop;
-    const text = detail.querySelector(".generated");
-    if (page === shownBefore) text?.scrollTo(0, textTop);
-    else requestAnimationFrame(() => text?.scrollTo(0, (text.querySelector("[aria-pressed=true]")?.offsetTop ?? 0) - 80));
-    shownBefore = page ?? shownBefore;
-    if (focus) document.querySelector(`[data-focus="${CSS.escape(focus)}"]`)?.focus({ preventScroll: true });
+    requestAnimationFrame(() => revealIn(list, list.querySelector("[aria-current]")));
+    if (!page) return fill(detail, problem, (open = null));
+    const shown = page.findings.filter((other) => other === finding || passes(other.event));
+    const key = JSON.stringify([traceKey(page), shown.length, view.options]);
+    // Charts are drawn a moment later, and the page must not jump meanwhile.
+    detail.style.minHeight = open?.page === page ? `${detail.offsetHeight}px` : "";
+    if (key !== open?.key) {
+      open = { page, key, ...traceView(page, shown, (other) => go({ path: pathOf(page, other) }, update)) };
+      fill(detail, open.node);
+    }
+    open.select(finding, stepper("trace", listed, page, choose), [problem, !listed.includes(page) && warning("The address names this trace, which the filters leave out.")]);
+  });
+  // A trace or a finding that a filter takes away gives way to the first that is left.
+  const onFilter = () => {
+    const listed = listedTraces();
+    const { page, finding } = addressed(listed);
+    settle(listed.includes(page) ? pathOf(page, finding && passes(finding.event) ? finding : null) : ["traces"]);
+    update();
   };
   const events = DATA.traces.flatMap((page) => [...page.findings.map(({ event }) => event), ...latentsOf(page)]);
-  const bar = filterBar(events, runIds, update);
   update();
-  return [bar, missing, warning(DATA.subsets.traces), el("div.split", list, detail)];
+  return [filterBar(events, DATA.traces.map(({ trace }) => trace.run_id), onFilter), warning(DATA.subsets.traces), el("div.split", list, detail)];
 }
 
+function stepper(noun, items, current, onStep) {
+  const index = items.indexOf(current);
+  const button = (way, item, ...content) => {
+    const id = `${way}-${noun}`;
+    const key = Object.keys(KEYS).find((other) => KEYS[other] === id);
+    const attributes = { id, "aria-label": `${way} ${noun}`, "aria-keyshortcuts": key, "aria-disabled": String(!item), onclick: () => item && onStep(item) };
+    return el("button", attributes, content, " ", el("kbd", key));
+  };
+  const place = index < 0 ? countOf(items.length, noun) : `${noun} ${whole(index + 1)} of ${whole(items.length)}`;
+  return items.length && el("span.stepper", button("previous", items[index - 1], "‹"), place, button("next", items[index + 1], "›"));
+}
+
+addEventListener("keydown", ({ key, target, ctrlKey, metaKey, altKey }) => {
+  if (!ctrlKey && !metaKey && !altKey && !target.matches("select, [type=search]")) document.getElementById(KEYS[key])?.click();
+});
+
 function traceEntry(page, isCurrent, onclick) {
-  const shown = shownOf(page);
-  const top = strongest(shown.filter(({ event }) => !event.is_set_aside))?.event;
+  const lead = leadOf(page)?.event;
   return el(
     "button.entry",
     { onclick, "aria-current": isCurrent, "data-focus": traceKey(page) },
     el("span.question", page.trace.query),
     el(
-      "span.meta", outcome(page.trace.success, page.trace.outcome), top && deltaChip(top.event_type, deltaOf(top), top.shade),
-      el("small", page.findings.length || !page.trace.conclusion ? countOf(shown.length, "finding") : page.trace.conclusion),
+      "span.meta", outcome(page.trace.success, page.trace.outcome), lead && (lead.is_set_aside ? el("span.chip", "set aside") : deltaChip(lead.event_type, deltaOf(lead), lead.shade)),
+      el("small", page.findings.length || !page.trace.conclusion ? countOf(shownOf(page).length, "finding") : page.trace.conclusion),
     ),
   );
 }
 
-function traceView(page, eventId, onPick) {
+// Returns its element, and a function that selects a finding in it.
+function traceView(page, shown, onPick) {
   const { trace } = page;
-  const shown = shownOf(page);
-  const pivots = shown.filter(({ event }) => event.event_type === "pivotal_token");
-  const named = (id) => shown.find(({ event }) => event.event_id === id);
-  const finding = named(eventId) ?? named(trace.deciding_event_id) ?? strongest(pivots) ?? strongest(shown);
-  const selected = finding?.event.event_id;
+  const pick = (id) => {
+    onPick(shown.find(({ event }) => event.event_id === id));
+    // On a narrow screen the finding is under the curve, perhaps out of sight.
+    const finding = document.getElementById("finding");
+    if (finding.getBoundingClientRect().top > innerHeight - 120) scrollBy(0, finding.getBoundingClientRect().top - innerHeight + 220);
+  };
+  const text = traceText(page, shown.map(({ event }) => event), pick);
+  const { reading, onDrawn } = tie(page, text);
+  const card = (exhibit, more) => exhibitCard(exhibit, { filtered: true, onPick: (row) => pick(row.event_id), ...more });
+  // The curve of what the search followed is the one that stays by the text.
+  const curves = page.exhibits.filter(({ name }) => CURVES.includes(name));
+  const followed = curves.find(({ name }) => (name === "answers") === (trace.follows === "answer")) ?? curves[0];
+  const [steppers, notices, panel] = [el("div.steppers"), el("div"), el("div.pane")];
   const hidden = page.findings.length - shown.length;
-  const card = (exhibit) => exhibitCard(exhibit, { filtered: true, selected: finding?.event, onPick });
-  const text = el(
+  const written = el(
     "section.card.written",
+    steppers, notices,
+    el("p.headline", trace.headline),
     el("h2.question", trace.query),
-    el(
-      "p.meta", outcome(trace.success, trace.outcome),
-      el("span", trace.outcome ? `${trace.outcome}: ${trace.success == null ? "unknown" : trace.success ? "yes" : "no"}` : trace.answer == null ? "no answer found" : ["answer ", token(trace.answer)]),
-      trace.finish_reason === "length" && el("span", `cut off at the token limit${trace.is_forced ? ", and made to answer" : ""}`),
-      trace.source !== "sampled" && el("span", [trace.source, trace.source_id].filter(Boolean).join(" ")),
-      trace.mean_token_prob != null && el("span", `the model writes its next token ${Math.round(100 * trace.mean_token_prob)}% of the time`),
-      el("a", { href: address("runs", trace.run_id) }, `run ${shortId(trace.run_id)}`),
-      el("span", `trace ${shortId(trace.trace_id)}`),
-    ),
+    aboutTrace(trace),
     partialWarning(trace.run_id),
-    trace.is_unresolved
-      ? warning("The search used up its rollouts here, so this trace may hold more than is marked.")
-      : trace.verdict && el("p.verdict", `${trace.verdict}.`),
-    traceText(page, shown.map(({ event }) => event), selected, onPick),
-    note(page.findings.length ? legendOf(page) : "No finding is stored for it."),
     hidden && warning(`The filters hide ${countOf(hidden, "finding")}.`),
-    disclosure("Prompt", () => el("pre", trace.prompt)),
+    text, followed && [reading, card(followed, { onDrawn })],
+    note(page.findings.length ? legendOf(page) : "No finding is stored for it."),
+    disclosure("Prompt", "trace", () => el("pre", trace.prompt)),
   );
-  return el("div.panes", el("div.pane", text, page.exhibits.map(card)), finding && findingView(page, finding));
+  const others = page.exhibits.filter((exhibit) => exhibit !== followed).map((exhibit) => card(exhibit, curves.includes(exhibit) && { onDrawn }));
+  const select = (finding, traceStepper, warnings) => {
+    fill(steppers, traceStepper, stepper("finding", shown, finding, onPick));
+    fill(notices, warnings);
+    fill(panel, finding && findingView(page, finding));
+    stress(finding?.event);
+    for (const mark of text.querySelectorAll("button")) mark.ariaPressed = String(mark.dataset.event === finding?.event.event_id);
+    requestAnimationFrame(() => revealIn(text, text.querySelector("[aria-pressed=true]")));
+  };
+  return { select, node: el("div.panes", el("div.pane", written, others), panel) };
 }
+
+const aboutTrace = (trace) => el(
+  "p.meta", outcome(trace.success, trace.outcome),
+  el("span", trace.outcome ? `${trace.outcome}: ${trace.success == null ? "unknown" : trace.success ? "yes" : "no"}` : trace.answer == null ? "no answer found" : ["answer ", token(trace.answer)]),
+  trace.finish_reason === "length" && el("span", `cut off at the token limit${trace.is_forced ? ", and made to answer" : ""}`),
+  trace.source !== "sampled" && el("span", [trace.source, trace.source_id].filter(Boolean).join(" ")),
+  trace.mean_token_prob != null && el("span", `the model writes its next token ${Math.round(100 * trace.mean_token_prob)}% of the time`),
+  el("a", { href: address(["runs", trace.run_id]) }, `run ${shortId(trace.run_id)}`),
+  el("span", `trace ${shortId(trace.trace_id)}`),
+);
 
 function legendOf({ trace }) {
   if (trace.follows === "answer") return "Select a fork (shaded). ▲ raises and ▼ lowers the chance of its answer.";
   const ways = trace.outcome ? `▲ raises and ▼ lowers the chance of ${trace.outcome}.` : "▲ helps and ▼ hurts.";
   return `Select a pivot (filled), an anchor (underlined) or a span (shaded). ${ways}`;
-}
-
-function traceText({ trace, tokens }, events, selected, onPick) {
-  const startsAt = (type) => new Map(
-    events.filter((e) => e.event_type === type).map((e) => [e.token_start - trace.prompt_length, e]),
-  );
-  const [pivots, anchors] = [startsAt("pivotal_token"), startsAt("thought_anchor")];
-  const button = (name, event, style, ...content) => el(
-    name,
-    {
-      style, "data-focus": event.event_id, "aria-pressed": String(event.event_id === selected),
-      title: `${NOUNS[event.event_type]}, Δ ${signed(deltaOf(event))}`, onclick: () => onPick(event.event_id),
-    },
-    content,
-  );
-  const text = el("p.text.generated");
-  const width = (event) => event.token_end - event.token_start;
-  const stretches = events.filter(isStretch).sort((a, b) => width(a) - width(b));
-  let [sentence, anchor, shaded, shadedBy] = [null, null, null, null];
-  tokens.forEach((piece, index) => {
-    if (anchors.has(index)) {
-      anchor = anchors.get(index);
-      const colour = colourAt("thought_anchor", anchor.shade);
-      sentence = el("span.sentence", { style: { borderColor: colour } });
-      text.append(button("button.anchor", anchor, { borderColor: colour }, `${arrow(anchor.shade)} ${signed(anchor.prob_delta)}`), sentence);
-    }
-    let parent = sentence ?? text;
-    const [at, pivot] = [index + trace.prompt_length, pivots.get(index)];
-    for (const event of stretches.filter(({ token_start }) => token_start === at)) {
-      const size = [arrow(event.shade), event.answer && `P(${event.answer.slice(0, 20)})`, signed(deltaOf(event))].filter(Boolean).join(" ");
-      parent.append(button("button.anchor", event, { background: colourAt(event.event_type, event.shade) }, size));
-    }
-    // A stretch may begin or end inside a sentence, so it is shaded in pieces.
-    const stretch = stretches.find((event) => event.token_start <= at && at < event.token_end);
-    if (stretch && (stretch !== shadedBy || parent.lastChild !== shaded)) {
-      const style = { background: colourAt(stretch.event_type, stretch.shade) };
-      [shaded, shadedBy] = [el("span.stretch", { style, onclick: () => onPick(stretch.event_id) }), stretch];
-      parent.append(shaded);
-    }
-    if (stretch && !pivot) parent = shaded;
-    if (pivot) {
-      const style = { background: colourAt("pivotal_token", pivot.shade) };
-      parent.append(button("button.pivot", pivot, style, piece.replaceAll("\n", "↵") || "�", el("sup", arrow(pivot.shade))));
-      parent.append("\n".repeat(piece.split("\n").length - 1));
-    } else parent.append(piece);
-    if (anchor && index + 1 >= anchor.token_end - trace.prompt_length) [sentence, anchor] = [null, null];
-  });
-  text.normalize();
-  return text;
 }
 
 function findingView(page, finding) {
@@ -174,7 +187,7 @@ function findingView(page, finding) {
   return el(
     "section.card.finding",
     { id: "finding" },
-    el("h3", `${NOUNS[event.event_type]} `, token(label), el("small", `at token ${event.token_start}`)),
+    el("h3", `${NOUNS[event.event_type]} `, token(label), el("small", `at token ${whole(event.token_start)}`)),
     effectSummary(event, page.trace.outcome),
     rolloutSides(finding, prefixOf, page.trace.outcome),
     chainList(finding),
