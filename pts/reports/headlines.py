@@ -66,7 +66,7 @@ def _undecided(trace: Row) -> str:
         return (
             f"No one place decided it: the chance of {subject} "
             + ("" if start is None else f"was {start:.2f} at the prompt, and ")
-            + f"is at least 90% likely to stay within a band {trace['band']:g} wide"
+            + f"by the fit is at least 90% likely to stay within a band {trace['band']:g} wide"
         )
     if trace["follows"] is None and trace["largest"] is None:
         return "It was not searched for where it was decided"

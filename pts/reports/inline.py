@@ -81,7 +81,7 @@ def trace_html(page: TracePage) -> _Html:
         _tag("p", trace["query"], style=f"{_LINE};white-space:pre-wrap"),
         _marked_text(page, page.findings),
         _curve(page),
-        _tag("ol", *findings, start="0", style=_FAINT) if findings else None,
+        _tag("ol", *findings, style=_FAINT) if findings else None,
     )
 
 

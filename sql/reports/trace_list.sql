@@ -17,7 +17,7 @@ pages as (
     select * from searched
     union all
     select run_id, trace_id, false, success, null, null
-    from traces
+    from stored.traces
     anti join searched using (run_id, trace_id)
     where $chosen
 ),
@@ -55,7 +55,7 @@ described as (
         untested.event_id is not null as is_untested,
         if(decided.is_lost and runs.outcome is null, if(is_at_stop, 1, 0), 2) as tier
     from pages
-    inner join traces on traces.trace_id = pages.trace_id
+    inner join stored.traces as traces on traces.trace_id = pages.trace_id
     inner join runs on runs.run_id = pages.run_id
     left join effects on effects.run_id = pages.run_id and effects.trace_id = pages.trace_id
     left join (from where_decided where $chosen) as decided

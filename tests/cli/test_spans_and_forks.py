@@ -52,6 +52,8 @@ def test_a_drift_is_where_a_wrong_answer_was_lost(explain, sql, cli, scale):
     assert [row["p"] for row in rates] == [span["prob_after"], span["prob_before"]]
     shown = cli("show").out
     assert "⟨" in shown and "this is where it was lost" in shown
+    opening = shown.splitlines()[0]
+    assert opening.startswith("The answer was lost over") and opening in result.out.split("\n\n")[1]
 
 
 def test_a_span_is_regraded_enriched_exported_and_replayed(explain, sql, cli):

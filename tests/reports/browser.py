@@ -19,16 +19,16 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, path, width=1366):
+def opened(browser, path, width=1366, address=""):
     """Yield the page. It must log nothing, raise nothing, and ask for nothing but itself."""
-    address, faults = Path(path).absolute().as_uri(), []
+    file, faults = Path(path).absolute().as_uri(), []
     with browser.new_context(offline=True, viewport={"width": width, "height": 800}) as context:
         page = context.new_page()
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-        page.on("request", lambda r: r.url.startswith(address) or faults.append(r.url))
-        page.goto(address)
+        page.on("request", lambda r: r.url.startswith(file) or faults.append(r.url))
+        page.goto(file + address)
         try:
             yield settled(page)
         finally:

@@ -22,6 +22,18 @@ SLIP_HEADLINE = (
     "The answer was lost at the token « -», after «So he has 9»: the chance of a right answer fell "
     "from 0.62 to 0.10, a change of −0.53 (95% interval −0.62 to −0.43)."
 )
+STUDY_REPORT = {
+    "verdict": "stop_before_confirmation",
+    "candidate": "reader",
+    "control": "blind",
+    "criteria": [
+        {"criterion": "min_shift_accuracy_gain", "limit": 0.02, "value": 0.019996, "met": False},
+        {"criterion": "max_shift_nll_increase", "limit": 0.0, "value": None, "met": False},
+        {"criterion": "min_paired_seed_wins", "limit": 2, "value": 3, "met": True},
+    ],
+    "warnings": ["not_rule scores as well"],
+    **{table: [] for table in ("comparisons", "means", "checks")},
+}
 
 
 def sized(before, after):
@@ -155,6 +167,7 @@ def store_long():
 
 def store_imported():
     events = [
+        token("least", 0.5, 0.55),
         token("weak", 0.5, 0.6, query="A?"),
         token("likely", 0, 0.9, query="C?"),
         token("harm", 0.8, 0.3, query="B?"),
@@ -180,5 +193,7 @@ def store_sweeps():
 
 
 def store_all():
+    settings = {"study_id": "5d", "plan": {"name": "small"}}
+    store_run("5d01", [], kind="fit", settings=settings)
     for store in (store_sweeps, store_imported, store_long, store_fork, store_traces):
         store()

@@ -26,10 +26,10 @@ def test_each_exhibit_is_just_what_its_sql_gives(cli):
     with open_contents(Warehouse()) as contents:
         pages = contents.run_pages(contents.runs)
         pages += contents.traces(99).items + contents.loose_events(99).items
-    exhibits = [exhibit for page in pages for exhibit in page.exhibits]
+    exhibits = [e for page in pages for own in page.exhibits for e in (own, *own.variants)]
     # The last of each kind is a hostile one, where there is one.
     chosen = {e.name: e for e in exhibits[::-1]}, {e.name: e for e in exhibits}
-    assert len(chosen[0]) == 25
+    assert len(chosen[0]) == 26
     connection = pts.connect()
     for exhibit in {e.sql: e for kinds in chosen for e in kinds.values()}.values():
         expected = [rounded(exhibit.key | row) for row in exhibit.rows]

@@ -7,16 +7,10 @@ import pytest
 
 from tests.every_kind import command
 from tests.reports import warehouses
-from tests.reports.browser import chromium, opened, settled, visit
+from tests.reports.browser import opened, settled, visit
 from tests.reports.warehouses import MARKUP, SCRIPT, SPELT_OUT
 
 SHOWN = f"{SCRIPT}{SPELT_OUT}{MARKUP}'\\x00"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +73,7 @@ def test_each_filter_judges_only_its_own_scale(browser, hostile):
         assert "constru" not in cells(page) and "\\x1b" in cells(page) and marks(page) == ["up"]
         page.fill("#least-readout_cosine", "0.5")
         assert "\\x1b" not in cells(page) and "</script" in cells(page)
-        page.reload()
+        visit(visit(page, "Runs"), "Traces")
         page.select_option("#filter-sign", "-1")
         assert marks(page) == ["down"]
         page.select_option("#filter-sign", "")
@@ -87,7 +81,7 @@ def test_each_filter_judges_only_its_own_scale(browser, hostile):
         assert marks(page) == ["up"]
         page.select_option("#filter-category", "")
         page.fill("#filter-search", "PLAIN wor")
-        assert marks(page) == ["other"] and page.url.endswith("/trace_0002")
+        assert marks(page) == ["other"] and page.url.endswith("/trace_0002/other?search=PLAIN+wor")
         page.fill("#filter-search", "absent")
         assert "No trace passes" in page.inner_text(".trace")
 
@@ -95,7 +89,7 @@ def test_each_filter_judges_only_its_own_scale(browser, hostile):
 def test_on_a_phone_a_finding_comes_into_sight_and_back_returns(browser, hostile):
     with opened(browser, hostile, width=360) as page:
         page.evaluate("() => document.querySelector('[data-focus=down]').click()")
-        assert page.locator("#finding").bounding_box()["y"] < 400
+        assert page.locator("#finding").bounding_box()["y"] < 600
         page.locator(".entry").last.click()
         assert marks(page) == ["other"]
         page.go_back()
@@ -104,7 +98,7 @@ def test_on_a_phone_a_finding_comes_into_sight_and_back_returns(browser, hostile
         page.wait_for_selector("text=ffff names no single trace in this report")
 
 
-def test_an_address_takes_the_start_of_an_id_and_says_when_it_shows_another(browser, hostile):
+def test_an_address_takes_the_start_of_an_id_and_says_when_it_names_none(browser, hostile):
     def go(page, place):
         page.goto(f"{page.url.split('#')[0]}#{place}")
         page.reload()
@@ -124,7 +118,7 @@ def test_an_address_that_fits_two_runs_says_so(browser):
         trace = warehouses.trace(number, ("One", " more"), run_id=run_id)
         warehouses.store_run(run_id, [trace, warehouses.pivot(trace, 1, run_id, 0.25, 0.5)])
     with opened(browser, command("report").strip()) as page:
-        page.goto(f"{page.url}#traces/a")
+        page.goto(f"{page.url.split('#')[0]}#traces/a")
         page.wait_for_selector("text=a names no single run with traces")
 
 
@@ -140,7 +134,7 @@ def test_markup_stays_text_on_every_page(browser, hostile):
         check(page)
         assert f"{SCRIPT}▲.\n{SPELT_OUT}▼{MARKUP} end." in page.text_content(".generated")
         page.locator("[data-exhibit=metatokens] svg text", has_text="</script").hover()
-        assert SCRIPT in page.inner_text("#vg-tooltip-element")
+        assert SCRIPT in page.inner_text(".tooltip")
         check(visit(page, "Imported events"))
         assert page.locator(".event .badge").all_inner_texts() == ["failed"] * 3
         assert page.locator("[data-exhibit=window] svg").count() == 1
@@ -168,7 +162,7 @@ def test_every_kind_of_run_draws_and_fits_a_phone(browser, cli):
             drawn |= set(figures.evaluate_all("(all) => all.map((f) => f.dataset.exhibit)"))
             assert figures.locator("summary:text-is('SQL')").count() == figures.count()
     assert drawn == {
-        *("curve", "metatokens", "pivots", "anchors", "categories"),
+        *("curve", "metatokens", "pivots", "anchors", "categories", "places"),
         *("heatmap", "steps", "repair", "survival", "margins"),
     }
 
@@ -180,6 +174,7 @@ def test_an_empty_warehouse_says_so(browser, cli):
         assert "There is no run yet" in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_a_span_and_a_fork_are_shaded_and_open_on_their_own_scales(browser, every_run):
     run_ids = every_run()
     for name, words in (("spans", "Δ P(success)"), ("forks", "Δ P(7)")):

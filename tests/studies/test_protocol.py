@@ -97,6 +97,7 @@ def test_the_explorer_gives_the_same_verdict_from_the_warehouse_alone(cli, repor
     )
     with chromium() as browser, opened(browser, "report.html") as page:
         assert visit(page, "Studies").inner_text("#verdict").startswith("Eligible for confirmation")
+        assert "reader met every criterion" in page.inner_text("#reasons")
         dots = page.locator("[data-exhibit=seeds] .role-mark.mark-symbol path")
         assert dots.count() == len(report["fits"])
 

@@ -22,7 +22,7 @@ function hasEvent(finding) {
   const { event } = finding;
   finding.words ??= [event.event_id, event.query, (event.context ?? "") + event.label, ...windowsOf(finding).map((row) => row.label)]
     .join("\n").toLowerCase();
-  return passes(event) && matchesSearch(finding.words) && isOfRun(event.run_id);
+  return passes(event) && matchesSearch(finding.words) && isOfRun(event.run_id) && [event.event_type, ""].includes(option("kind"));
 }
 
 // The event that the address names comes first, whatever the order and the filters.
@@ -39,14 +39,18 @@ function eventsPage() {
       list,
       named ? eventCard(named, true) : eventId && notHere("event", eventId),
       el("p.count", `${whole(listed.length)} of ${countOf(DATA.events.length, "event")} without a trace. ${order}, within each kind and scale.`),
-      listed.slice(0, count).map((finding) => eventCard(finding, false)),
+      listed.slice(0, count).filter((finding) => finding !== named).map((finding) => eventCard(finding, false)),
       count < listed.length && el("button.more", { id: "more", onclick: showMore }, "Show more"),
     );
   });
   const events = DATA.events.flatMap((finding) => [finding.event, ...windowsOf(finding)]);
   const onFilter = () => (settle(["events"]), update());
   const bar = filterBar(events, DATA.events.map(({ event }) => event.run_id), onFilter);
-  bar.append(optionChooser("order", "Order", Object.entries(ORDERS).map(([value, [text]]) => [value, text]), onFilter));
+  const kinds = Object.entries(NOUNS).filter(([kind]) => DATA.events.some(({ event }) => event.event_type === kind));
+  bar.append(
+    optionChooser("kind", "Kind", [["", "All"], ...kinds], onFilter),
+    optionChooser("order", "Order", Object.entries(ORDERS).map(([value, [text]]) => [value, text]), onFilter),
+  );
   update();
   return [bar, warning(DATA.subsets.events), list];
 }
