@@ -16,9 +16,9 @@ def about_grid(rows: list[Row]) -> str:
     )
     return (
         "A lens turns a hidden state into words. Each column is a token that the model had just "
-        "read (… skips some), and each row a layer. A cell has the word (metatoken) that stood out most "
-        f"from its usual level there, shaded by {shade}. A blank cell has none stored. A readout "
-        "is not an effect on success." + (subset if shown < total else "")
+        "read (… skips some), and each row a layer. A cell has the word (metatoken) that stood "
+        f"out most from its usual level there, shaded by {shade}. A blank cell has none stored. "
+        "A readout is not an effect on success." + (subset if shown < total else "")
     )
 
 

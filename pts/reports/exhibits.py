@@ -81,7 +81,7 @@ class Kind:
     choice: str | None = None
     """A further column, whose values give variants of the exhibit that has null there."""
     pooling: str = ""
-    """What that one's caption adds, with {} for the number of variants."""
+    """What that one's caption adds."""
 
     def exhibits(self, connection: Connection, within: Within) -> list[Exhibit]:
         by = (*self.by, self.choice) if self.choice else self.by
@@ -96,7 +96,7 @@ class Kind:
         pooled, *variants = sorted(group, key=lambda e: (e.key[choice] is not None, e.key[choice]))
         if [variant.rows for variant in variants] in ([], [pooled.rows]):
             return pooled
-        caption = f"{self.pooling.format(len(variants))} {pooled.caption}".strip()
+        caption = f"{self.pooling} {pooled.caption}".strip()
         return replace(pooled, caption=caption, variants=variants)
 
     def _exhibit(self, result: Result) -> Exhibit:
@@ -139,7 +139,7 @@ def _looped(name: str, title: str, caption: Any, chart: str, **values: str) -> K
 
 
 def _by_depth(name: str, title: str, caption: Any) -> Kind:
-    pooling = "This pools {} task depths, and any one of them may go another way."
+    pooling = "This pools the task depths, and any one of them may go another way."
     return replace(_looped(name, title, caption, name), choice="task_depth", pooling=pooling)
 
 

@@ -64,7 +64,15 @@ def run_html(contents: Contents, estimate: Mapping[str, float] | None) -> str:
         return _card(*parts, _tag("p", shown, style=_FAINT), *map(trace_html, traces.items))
     loose = contents.loose_events(_EVENTS).items
     if events := [found.event for found in loose if found.event["event_type"] in MEASURED]:
-        columns = ("query", "label", "prob_before", "prob_after", "prob_delta", "answer_delta")
+        columns = (
+            "event_type",
+            "query",
+            "label",
+            "prob_before",
+            "prob_after",
+            "prob_delta",
+            "answer_delta",
+        )
         parts.append(_tag("p", f"The {_EVENTS} strongest of each kind, at most.", style=_FAINT))
         return _card(*parts, _table(events, (*columns, "is_ruled_out")))
     return _card(*parts, *map(_exhibit, contents.run_pages([run])[0].exhibits))

@@ -1,4 +1,4 @@
-"""One warehouse with searched traces whose places are known, for the explorer, SQL and notebooks."""
+"""One warehouse with traces whose places are known, for the explorer, SQL and notebooks."""
 
 from dataclasses import replace
 

@@ -127,7 +127,7 @@ def test_the_list_shows_what_opens_and_is_ordered_by_it(at):
 def test_loops_say_that_they_pool_depths_and_offer_each(at):
     page = at("looped/c6")
     for name in ("repair", "survival"):
-        assert "pools 2 task depths" in page.inner_text(f"[data-exhibit={name}] figcaption")
+        assert "pools the task depths" in page.inner_text(f"[data-exhibit={name}] figcaption")
     assert [row["net_gain"] for row in data_of(page, "repair")] == ["0.5"]
     page.select_option("[data-exhibit=repair] select", "2")
     assert [row["net_gain"] for row in data_of(page, "repair")] == ["-1"]
