@@ -132,7 +132,7 @@ def store_traces():
         *searched(still, conclusion="still"),
         *searched(against, (step(against, 2, "wobble", 0.9, 0.6), "unknown")),
         *searched(few, conclusion="unresolved", status="unresolved"),
-        *(question, *readouts),
+        *(question, *readouts, *answer_curves(slip)),
         *(Link(source_event_id=readout.event_id, **link) for readout in readouts),
     ]
     store_run("a1", records, settings={"search": "adaptive"})
@@ -144,9 +144,15 @@ def store_fork():
     fork = pts.AnswerForkEvent(
         event_id="fork", answer="1", canonical_answer="1", **stretch(on, 3, 6) | sizes
     )
-    curves = [
+    store_run(
+        "f2", [*searched(on, (fork, None)), *answer_curves(on)], settings={"outcome": "answer"}
+    )
+
+
+def answer_curves(on):
+    return [
         AnswerCurve(
-            run_id="f2",
+            run_id=on.run_id,
             trace_id=on.trace_id,
             answer_index=index,
             **dict.fromkeys(("answer", "canonical_answer"), name),
@@ -154,7 +160,6 @@ def store_fork():
         )
         for index, (name, first) in enumerate((("1", 0.25), ("17", 0.75)))
     ]
-    store_run("f2", [*searched(on, (fork, None)), *curves], settings={"outcome": "answer"})
 
 
 def store_long():

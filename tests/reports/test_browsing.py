@@ -163,6 +163,7 @@ def test_a_runs_strongest_pivots_lead_to_their_traces(at):
     expect(page.locator("h2.question")).to_have_text("Question 2?")
     expect(panel(page)).to_have_text("▼ −0.90")
     expect(first_pivot("d4").locator(".event[aria-current] .generated")).to_have_text("likely")
+    expect(page.locator(".tooltip")).to_be_hidden()
 
 
 def test_keys_step_through_findings_and_traces_except_while_typing(at):

@@ -12,6 +12,7 @@ import pytest
 
 import pts
 from pts.reports import headlines, inline, markdown_report
+from pts.runners.search.findings import Findings
 from pts.store.catalog import fetch, open_views
 from pts.store.warehouse import Warehouse
 from tests.generated import ROOT
@@ -67,6 +68,13 @@ def test_places_are_measured_from_the_prompts_end(rows):
         *[(None,) * 4] * 3,
         ("turned", 0.45, 3, None),
     ]
+
+
+def test_a_place_has_the_kind_of_the_sentence_that_holds_its_middle():
+    on = warehouses.trace(1, ("9", " -", " 8", " = 1", ".", " Wait", ",", " no", ".", "<end>"))
+    found = Findings(on, None, None, None, None)
+    kinds = [found.sentence_category(*ends) for ends in ((1, 2), (7, 8), (3, 9), (9, 10))]
+    assert kinds == ["computation", "self_correction", "self_correction", "stop"]
 
 
 def test_places_are_counted_by_any_column_and_no_trace_is_dropped(rows):

@@ -14,7 +14,7 @@ function recordsOf(exhibit) {
 // An exhibit with variants has a picker, which moves all those of the same choice together.
 function exhibitCard(exhibit, settings = {}) {
   const { choice, variants, key } = exhibit;
-  if (!variants.length) return figureOf(exhibit, settings);
+  if (!variants.length && !option(choice)) return figureOf(exhibit, settings);
   const valueOf = (variant) => String(variant.key[choice]);
   const chosen = option(choice) ? variants.find((variant) => valueOf(variant) === option(choice)) : exhibit;
   const [title, pooled] = CHOICES[choice];

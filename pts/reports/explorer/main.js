@@ -24,6 +24,7 @@ function show() {
     // Charts are drawn a moment later, and the page must not jump meanwhile.
     page.style.minHeight = `${scrollY && scrollY + innerHeight}px`;
     stress(null);
+    tooltipBox.hidden = true;
     fill(page, build ? build(rest) : notHere("page", wanted));
   });
 }

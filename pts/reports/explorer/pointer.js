@@ -16,7 +16,9 @@ function tie({ trace, tokens, exhibits }, text) {
   };
   const place = (name, from, to) => {
     for (const [chart, drawn] of curves) {
-      const [mark, { leftOf, top, height }] = [chart.querySelector(name), frameOf(chart, drawn)];
+      const mark = chart.querySelector(name);
+      if (!mark) continue; // it is being drawn again
+      const { leftOf, top, height } = frameOf(chart, drawn);
       mark.hidden = from == null;
       for (const [side, size] of Object.entries({ top, height, left: leftOf(from), width: leftOf(to) - leftOf(from) })) mark.style[side] = `${size}px`;
     }
