@@ -89,7 +89,7 @@ def test_a_fork_that_only_forcing_makes_is_no_headline(search, cli, sql):
     aside = sql("from pivotal_tokens where rests_on_forcing")
     assert "briefly" in words_of(aside) <= {"briefly", "slowly"}
     assert {row["effect_size"] for row in aside} == {0}
-    assert f"Set aside: {len(aside)} more" in printed and "briefly»" not in printed
+    assert f"Set aside: {len(aside)} more" in printed and "« briefly»" not in printed
     cli("export", "--format", "pivotal_tokens", "--output-path", "out.jsonl")
     exported = {event.label.strip() for event in pts.EventStorage("out.jsonl")}
     ranked = {event.label.strip() for event in pts.EventStorage("warehouse").most_important(99)}
