@@ -81,7 +81,7 @@ def _blocks(contents: Contents, prefixes: Sequence[str], subsets: list[str]) -> 
     for page in contents.run_pages(stated(Subset(plain[:MOST_RUN_PAGES], len(plain)), "run pages")):
         yield from _run(page)
     traces = contents.traces(MOST_TRACES, prefixes)
-    for trace in stated(traces, "traces: each run's with the largest effects"):
+    for trace in stated(traces, "traces: each run's lost answers, then its largest effects"):
         yield from _trace(trace)
     events = stated(contents.loose_events(MOST_EVENTS), "events without a trace: the strongest")
     if events:
@@ -89,6 +89,7 @@ def _blocks(contents: Contents, prefixes: Sequence[str], subsets: list[str]) -> 
         yield _events(events)
     for study in stated(contents.studies(MOST_STUDIES), "studies, the latest first"):
         yield f"## Study {study.study_id[:12]}, {_text(study.name)}: {study.verdict}"
+        yield from map(_text, study.reasons)
         yield from (f"**Warning:** {_text(warning)}." for warning in study.warnings)
         yield from study.exhibits
 
@@ -96,9 +97,15 @@ def _blocks(contents: Contents, prefixes: Sequence[str], subsets: list[str]) -> 
 def _run(page: RunPage) -> Iterator[Block]:
     run = page.run
     yield f"## Run {_text(run['run_id'][:12])}: {run['kind']}, {run['status']}"
-    facts = {k: v for k, v in run.items() if k not in ("settings", "packages", "run_number")}
+    facts = {
+        k: v
+        for k, v in run.items()
+        if k not in ("settings", "packages", "run_number", "is_retracted")
+    }
     lines = [
-        f"{name}: {value}" for name, value in (facts | page.counts).items() if value is not None
+        f"{name}: {value}"
+        for name, value in (facts | page.counts).items()
+        if value not in (None, [])
     ]
     yield fenced("\n".join(map(printable, lines)))
     yield from page.exhibits
@@ -107,6 +114,7 @@ def _run(page: RunPage) -> Iterator[Block]:
 def _trace(page: TracePage) -> Iterator[Block]:
     trace = page.trace
     yield f"## Trace {trace['trace_id'].removeprefix('trace_')[:12]}"
+    yield _text(trace["headline"])
     yield _text(page.summary) + "."
     for text in (trace["query"], "".join(page.tokens)):
         yield fenced(printable(text, keep_lines=True))

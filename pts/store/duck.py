@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,8 @@ def blank_connection() -> Connection:
     # DuckDB's default is to spill large sorts into ./.tmp, which may be read-only.
     spill = Path(tempfile.gettempdir()) / f"pts-{os.urandom(8).hex()}"
     connection = duckdb.connect(config={"temp_directory": str(spill)})
-    connection.execute("set enable_progress_bar = false")
+    with suppress(duckdb.InvalidInputException):  # in a notebook with no widgets, where it is off
+        connection.execute("set enable_progress_bar = false")
     return connection
 
 

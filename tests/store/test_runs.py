@@ -84,6 +84,7 @@ def test_a_retracted_run_and_its_dependents_leave_every_default_until_restored(t
         {"label": "a"},
         {"label": "c"},
     ]
+    assert f"Run {A[:12]} is retracted" in cli("show", "aa").out
     for refused in ([*EXPORT, "--run", "cc"], ["sql", "select run_id_of('aa')"]):
         assert "--restore" in cli(*refused).error
     with pytest.raises(pts.PtsError, match="is retracted"), begin(A):
