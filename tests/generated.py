@@ -69,7 +69,8 @@ def command_reference():
 def view_reference():
     connection = connect_views(Warehouse(ROOT / "no warehouse"))
     public = sorted(d for d in sql.definitions() if not d.name.startswith("_"))
-    parts = ["# Views and macros", f"{NOTICE} [SQL](../sql.md) says how to query them."]
+    how_to = "[The how-to](../how-to/read-results.md#sql) says how to query them."
+    parts = ["# Views and macros", f"{NOTICE} {how_to}"]
     for view in (d for d in public if d.kind == "view"):
         columns = ", ".join(f"`{name}`" for name in connection.sql(f"from {view.name}").columns)
         parts += [f"## {view.name}", view.comment, columns]
@@ -97,7 +98,7 @@ def python_reference():
     parts = [
         "# Python names",
         f"{NOTICE} These names of `pts`, and `pts.cli.main`, are the whole Python API. "
-        "[The schema](../schema.md) and [codelion/pts](../codelion-pts.md) explain them, and give "
+        "[The schema](warehouse.md) and [codelion/pts](codelion-pts.md) explain them, and give "
         "their attributes.",
         "Constants: " + ", ".join(f"`{name}`" for name in pts.__all__ if name.isupper()) + ".",
     ]

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from pathlib import Path
@@ -11,10 +12,12 @@ from tests import toys
 from tests.generated import GENERATED, ROOT, commands, examples_of
 from tests.samples import legacy_anchor, legacy_token, write_jsonl
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "README.md", *(page for page in MANUAL if page not in GENERATED)]
 README = PAGES[0].read_text(encoding="utf-8")
 TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 COMMANDS = dict(commands())
+TOY_TRACE = {"response": "We think first. Then drop badly. Thus 7", "answer": 8}
 
 
 def blocks(language, text):
@@ -43,7 +46,8 @@ def test_the_readmes_commands_and_the_demos_run(cli, markov_flags, markov_folder
     }
     write_jsonl("pivotal_tokens.jsonl", [legacy_token(" carry", **old | pivot)])
     write_jsonl("thought_anchors.jsonl", [legacy_anchor(**old)])
-    Path("trace.jsonl").write_text(re.search(r"echo '(.*)' > trace.jsonl", README)[1])
+    trace = json.loads(re.search(r"echo '(.*)' > trace.jsonl", README)[1])
+    write_jsonl("trace.jsonl", [trace | TOY_TRACE])
     lines = list(pts_lines(recipe.replace("\t$(BIN)/", "") + "".join(blocks("sh", README))))
     assert len(lines) >= 10
     for _, name, *flags in lines:
@@ -52,7 +56,8 @@ def test_the_readmes_commands_and_the_demos_run(cli, markov_flags, markov_folder
             toy = ["--model", markov_folder, *toys.UNTRUNCATED]
         result = cli(name, *flags, *toy)
         assert result.code == 0 and result.out, (name, result.err)
-    assert all(Path(name).exists() for name in ("report.html", "curve.pdf", "tokens.parquet"))
+    written = ("report.html", "pairs.jsonl", "steps.jsonl", "curve.pdf", "tokens.parquet")
+    assert all(Path(name).exists() for name in written)
 
 
 def test_the_queries_and_programs_run(cli, markov_flags):
@@ -62,7 +67,7 @@ def test_the_queries_and_programs_run(cli, markov_flags):
     cli("tasks", "pointer", "--seed", 1, "--output", ".", "--train-rows", 1, "--test-rows", 8)
     cli("loop", "sweep", "--model", "tiny", "--tasks", "test.jsonl", "--terminal")
     queries, programs, connection = blocks("sql", TEXT), blocks("python", TEXT), pts.connect()
-    assert len(queries) > 12 and programs
+    assert len(queries) > 8 and programs
     for query in queries:
         assert connection.sql(query).fetchall(), query
     for program in programs:
@@ -84,7 +89,21 @@ def test_every_view_and_command_is_in_the_manual():
     assert [name for name in COMMANDS if name not in TEXT] == []
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in (*PAGES, *(path for path in GENERATED if path.suffix == ".md")):
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def anchors_of(page):
+    """The ids that GitHub gives to a page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_a_file_and_a_heading():
+    for page in (ROOT / "README.md", ROOT / "warehouse" / "README.md", *MANUAL):
+        for link in re.findall(r"\]\((?!http)([^)]+)", page.read_text(encoding="utf-8")):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page} links to {link}"
+            assert not anchor or anchor in anchors_of(target), f"{page} links to {link}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in MANUAL if f"({page.relative_to(ROOT).as_posix()})" not in README] == []

@@ -1,1 +1,1 @@
-"""codelion/pts's names, as thin layers on our own code. docs/codelion-pts.md has what differs."""
+"""codelion/pts's names, as thin layers on our own code. See docs/reference/codelion-pts.md."""

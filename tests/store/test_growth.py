@@ -1,4 +1,4 @@
-"""A later release, made by the recipe in docs/store.md, meets the first release's warehouse."""
+"""A later release, made by a recipe of docs/architecture.md, meets the first one's warehouse."""
 
 import json
 import shutil

@@ -18,7 +18,7 @@ from tests.samples import legacy_token, read_jsonl, write_jsonl
 
 pytestmark = pytest.mark.trl
 
-PAGE = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "how-to" / "export.md").read_text(encoding="utf-8")
 PROGRAMS = dict(
     zip(("dpo", "kto", "stepwise"), re.findall(r"```py\n(.*?)```", PAGE, re.S), strict=True)
 )
