@@ -21,9 +21,9 @@ demo: setup
 	@echo
 	$(BIN)/pts report --output report.html
 
-# Many tests wait on other processes, so four workers keep two cores busy.
+# Many tests wait on other processes, so three workers keep two cores busy.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 test-slow: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow

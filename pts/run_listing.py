@@ -64,7 +64,7 @@ def _keep_differences(rows: Sequence[Row]) -> None:
     """A run's rarest values come first. A setting that an older run lacks is no difference."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for row in rows:
-        for key, value in row["differs"].items() if not row["is_retracted"] else ():
+        for key, value in row["differs"].items() if row["status"] != "retracted" else ():
             counts[key][json.dumps(value)] += 1
     for row in rows:
         own = {key: value for key, value in row["differs"].items() if value not in (None, "", [])}

@@ -17,7 +17,7 @@ from pts.runners.settings import BackendSettings, ModelChoice
 from pts.schema.events import EVENT_LATENT, EVENT_SENTENCE, CausalReasoningEvent, DecisiveSpanEvent
 from pts.schema.records import Trace
 from pts.schema.tables import TABLES
-from pts.store.duck import blank_connection, fetch
+from pts.store.duck import fetch, reading_connection
 from pts.store.run_index import run_index
 from pts.store.runs import list_runs, run_rows
 from pts.store.scans import scan
@@ -170,7 +170,7 @@ class Places:
         in_use = (s for s in index.by_table["traces"] if s.run_id not in index.retracted)
         files = [self._warehouse.file(s) for s in in_use if not damage(s, by_hash=True)]
         query = f"select trace_id, run_id, question_index from ({scan(TABLES['traces'], files)})"
-        with blank_connection() as connection:
+        with reading_connection() as connection:
             rows = fetch(connection, query)
         return {row["trace_id"]: (row["run_id"], row["question_index"]) for row in rows}
 

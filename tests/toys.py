@@ -58,7 +58,7 @@ ARCHITECTURES = {
     "gemma3_text": _GROUPED | {"sliding_window": 5, "final_logit_softcapping": 4.0},
     "mistral": _GROUPED | {"sliding_window": 5},
     "gpt_oss": _GROUPED | {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 1},
-    "cohere": _GROUPED,
+    "cohere": _GROUPED | {"logit_scale": 0.5},  # at its default, tokens tie within rounding
     "bloom": {},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]], "window_size": 5, "num_layers": 4},
     "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"] * 2},

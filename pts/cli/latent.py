@@ -68,7 +68,7 @@ def enrich(
     with_latent: Annotated[bool, option("", "--with-latent", hidden=True)] = False,
     **given: Any,
 ) -> None:
-    """Append what a lens reads before each pivotal token and thought anchor, and link them.
+    """Append what a lens reads before each finding or fork, and link them.
 
     No stored row changes. Each lens, with its settings, is a run of its own.
 

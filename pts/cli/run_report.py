@@ -41,7 +41,7 @@ _SCALES = {
 
 def print_run_report(warehouse: Warehouse, run_id: str, scales: tuple[str, ...]) -> None:
     run = find_run(warehouse, run_id)
-    with open_views(warehouse, _VIEWS, [run_id]) as connection:
+    with open_views(warehouse, _VIEWS, [run_id], for_many_queries=True) as connection:
         findings = fetch(connection, sql.query("findings"), run_id, _FINDINGS_SHOWN)
         counts = {row["event_type"]: row for row in fetch(connection, _COUNTS, run_id)}
         print(printable(f"Run {run_id[:12]} is {run['status']}, in {warehouse.path}"))

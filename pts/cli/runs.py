@@ -92,7 +92,7 @@ def _change(warehouse: Warehouse, run_ids: Sequence[str], changes: dict[str, Any
 
 
 def _print(rows: Sequence[Row], form: Format, show_all: bool) -> None:
-    shown = [row for row in rows if show_all or not row["is_retracted"]]
+    shown = [row for row in rows if show_all or row["status"] != "retracted"]
     if form is Format.TABLE:
         lines = [_line(row) for row in (shown if show_all else folded(shown))]
         names = [
@@ -116,7 +116,7 @@ def _line(row: Row) -> Row:
         "name": row["name"] or "",
         "tags": ",".join(row["tags"]),
         "kind": row["kind"] or "",
-        "status": "retracted" if row["is_retracted"] else row["status"],
+        "status": row["status"],
         "started": f"{started.astimezone():%Y-%m-%d %H:%M}" if started else "",
         "events": "" if row["events"] is None else row["events"],
         "model_id": row["model_id"] or "",

@@ -100,10 +100,8 @@ def open_contents(warehouse: Warehouse, names: Sequence[str] = ()) -> Iterator["
     runs = _with_relatives(chosen, runs) if chosen else runs
     for run in (run for run in runs if run["status"] == "damaged"):
         warehouse.files(segment for segment in index.segments if segment.run_id == run["run_id"])
-    for run in (run for run in (*chosen, *runs) if run["is_retracted"]):
-        run["status"] = "retracted"
     shown = [run["run_id"] for run in runs] if chosen else None
-    with open_views(warehouse, runs=shown) as connection:
+    with open_views(warehouse, runs=shown, for_many_queries=True) as connection:
         yield Contents(warehouse, connection, chosen, runs)
 
 

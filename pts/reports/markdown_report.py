@@ -97,11 +97,7 @@ def _blocks(contents: Contents, prefixes: Sequence[str], subsets: list[str]) -> 
 def _run(page: RunPage) -> Iterator[Block]:
     run = page.run
     yield f"## Run {_text(run['run_id'][:12])}: {run['kind']}, {run['status']}"
-    facts = {
-        k: v
-        for k, v in run.items()
-        if k not in ("settings", "packages", "run_number", "is_retracted")
-    }
+    facts = {k: v for k, v in run.items() if k not in ("settings", "packages", "run_number")}
     lines = [
         f"{name}: {value}"
         for name, value in (facts | page.counts).items()

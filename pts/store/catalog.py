@@ -77,33 +77,43 @@ def connect_views(
     Given the ids of `runs`, they hold only what a query on those may need.
     """
     connection = blank_connection()
-    connection.execute(views_script(warehouse, names, runs, defer=True))
+    connection.execute(_fixed_script(StoredViews(warehouse, runs), names, defer=True))
     return connection
 
 
 @contextmanager
 def open_views(
-    warehouse: Warehouse, names: Sequence[str] | None = None, runs: Collection[str] | None = None
-) -> Iterator[Connection]:
-    """The same for the length of a block, in which a damaged segment is named."""
-    shown = run_index(warehouse).read_with(runs)
-    with (
-        connect_views(warehouse, names, runs) as connection,
-        explain_read_errors(warehouse, _stored_behind(names), shown),
-    ):
-        yield connection
-
-
-def views_script(
     warehouse: Warehouse,
     names: Sequence[str] | None = None,
     runs: Collection[str] | None = None,
     *,
-    defer: bool = False,
-) -> str:
+    for_many_queries: bool = False,
+) -> Iterator[Connection]:
+    """The same for the length of a block, in which a damaged segment is named.
+
+    Planning is most of a query on few rows, and is twice as quick on tables as on files. So
+    `for_many_queries` loads the small tables first.
+    """
+    stored = StoredViews(warehouse, runs)
+    loaded = {f"stored.{name}" for name in stored.small()} | {"runs"} if for_many_queries else set()
+    with (
+        blank_connection() as connection,
+        explain_read_errors(warehouse, _stored_behind(names), stored.shown),
+    ):
+        connection.execute(_fixed_script(stored, names, defer=True, loaded=loaded))
+        yield connection
+
+
+def views_script(warehouse: Warehouse, runs: Collection[str] | None = None) -> str:
     """Return the SQL that creates the views, for any DuckDB client."""
-    query_of = StoredViews(warehouse, runs).query
-    return _script(names, lambda name: sql.literal(query_of(name)), query_of, defer=defer)
+    return _fixed_script(StoredViews(warehouse, runs), None, defer=False)
+
+
+def _fixed_script(
+    stored: StoredViews, names: Sequence[str] | None, *, defer: bool, loaded: Collection[str] = ()
+) -> str:
+    query_of = stored.query
+    return _script(names, lambda n: sql.literal(query_of(n)), query_of, defer=defer, loaded=loaded)
 
 
 def _stored_behind(names: Sequence[str] | None) -> set[str]:
@@ -119,6 +129,7 @@ def _script(
     query_of: Callable[[str], str],
     *,
     defer: bool,
+    loaded: Collection[str] = (),
 ) -> str:
     """Binding every view takes seconds. With `defer`, each is bound only by a query on it."""
     definitions, needed = sql.definitions(names), _stored_behind(names)
@@ -134,4 +145,7 @@ def _script(
     if any("_run_names()" in definition.body for definition in definitions):
         known = f"from_json({text_of(RUN_NAMES)}, '{json.dumps(_RUN_NAMES_TYPE)}')"
         statements.append(f"create or replace macro _run_names() as {known};")
-    return "\n".join([*statements, *(d.script(defer=defer) for d in (*stored, *definitions))])
+    for own in (*stored, *definitions):
+        as_table = own.body.replace("create or replace view", "create table", 1)
+        statements.append(as_table if own.name in loaded else own.script(defer=defer))
+    return "\n".join(statements)

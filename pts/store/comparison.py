@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from pts.errors import brief
 from pts.schema.tables import TABLES, Table
-from pts.store.duck import Connection, blank_connection, fetch
+from pts.store.duck import Connection, fetch, reading_connection
 from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
 
@@ -29,7 +29,7 @@ class Comparison:
 
 def compare_run(stored: Warehouse, again: Warehouse, run_id: str) -> Comparison:
     counts: dict[str, int] = {}
-    with blank_connection() as connection:
+    with reading_connection() as connection:
         for name in dict.fromkeys((*_CAUSES_FIRST, *TABLES)):
             table = TABLES[name]
             sides = [

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from pts.errors import PtsError
 from pts.schema.rows import arrow_schema
 from pts.schema.tables import EVENT_TABLES, TABLES
-from pts.store.duck import blank_connection
+from pts.store.duck import reading_connection
 from pts.store.files import new_folder
 from pts.store.ledger import Segment
 from pts.store.run_index import run_index
@@ -134,7 +134,7 @@ def _inherited(source: Warehouse, run_ids: Collection[str]) -> Iterator[Part]:
     views = StoredViews(source)
     for table in EVENT_TABLES:
         if query := views.inherited(table, set(run_ids)):
-            with blank_connection() as connection:
+            with reading_connection() as connection:
                 for batch in connection.sql(f"from {query}").to_arrow_reader(100_000):
                     rows = pa.table(batch).cast(arrow_schema(table.name))
                     for run_id in rows["run_id"].unique():

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,25 @@ _NOT_OF_THE_DATA = (
 )
 
 
+def reading_connection() -> Connection:
+    """Return one for queries that create nothing. They share a database, which is slow to start."""
+    return _without_progress(_shared(os.getpid()).cursor())
+
+
+@cache
+def _shared(process: int) -> Connection:
+    connection = blank_connection()
+    connection.execute("set enable_external_file_cache = false")  # a staged file's name recurs
+    return connection
+
+
 def blank_connection() -> Connection:
     # DuckDB's default is to spill large sorts into ./.tmp, which may be read-only.
     spill = Path(tempfile.gettempdir()) / f"pts-{os.urandom(8).hex()}"
-    connection = duckdb.connect(config={"temp_directory": str(spill)})
+    return _without_progress(duckdb.connect(config={"temp_directory": str(spill)}))
+
+
+def _without_progress(connection: Connection) -> Connection:
     with suppress(duckdb.InvalidInputException):  # in a notebook with no widgets, where it is off
         connection.execute("set enable_progress_bar = false")
     return connection

@@ -8,7 +8,7 @@ from typing import Any
 from pts.errors import PtsError, brief
 from pts.schema.records import RunLabel
 from pts.schema.tables import EVENT_TABLES
-from pts.store.duck import blank_connection, fetch
+from pts.store.duck import fetch, reading_connection
 from pts.store.run_index import RunIndex, run_index
 from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
@@ -91,7 +91,7 @@ def _check_restoring(warehouse: Warehouse, index: RunIndex, run_id: str) -> None
     query = f"""
         select run_id from ({events_of(index.read_with(None))})
         semi join ({events_of(index.retracted - still)}) using (event_id) limit 1"""
-    with blank_connection() as connection:
+    with reading_connection() as connection:
         for row in fetch(connection, query):
             raise PtsError(
                 f"run {row['run_id'][:12]} has stored some of these events again; retract it first"

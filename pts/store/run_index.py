@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, proxy
 
 from pts.errors import PtsError, brief
 from pts.schema.tables import TABLES
-from pts.store.duck import blank_connection, fetch
+from pts.store.duck import fetch, reading_connection
 from pts.store.ledger import Segment
 from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
@@ -109,8 +109,8 @@ class RunIndex:
         above = self.with_sources(run_ids)
         if above & self.holders("memberships") or any(map(self.may_read_any, above)):
             return in_use | above
-        links = {run_id for run_id, origin in self.origins.items() if origin.kind == "link"}
-        below = self.with_dependents({*above, *links})
+        on_any = (r for r, (kind, _) in self.origins.items() if kind in ("link", "audit"))
+        below = self.with_dependents({*above, *filter(self.may_read_any, on_any)})
         return above | (below if above & self.retracted else below & in_use)
 
     def may_read_any(self, run_id: str) -> bool:
@@ -163,7 +163,7 @@ class RunIndex:
         by_run: dict[str, list[dict[str, Any]]] = defaultdict(list)
         if new:
             source = scan(TABLES[new[0].table], list(map(self._warehouse.file, new)))
-            with blank_connection() as connection:
+            with reading_connection() as connection:
                 for row in fetch(
                     connection, f"select run_id, {', '.join(columns)} from ({source})"
                 ):

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from pts.errors import PtsError
 from pts.schema.tables import EVENT_TABLES, TABLES
 from pts.store.catalog import open_views
-from pts.store.duck import Connection, blank_connection, explain_read_errors, fetch
+from pts.store.duck import Connection, explain_read_errors, fetch, reading_connection
 from pts.store.run_index import ADDS_TO_SOURCE, BRINGS_EVENTS, OF_RUNS, run_index
 from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
@@ -88,7 +88,7 @@ def earlier_attempt(warehouse: Warehouse, run_id: str) -> dict[str, Any]:
         own = (s for s in index.by_table[table.name] if s.run_id in imports)
         if files := [warehouse.file(segment) for segment in own if not warehouse.damage(segment)]:
             query = f"select run_id from ({scan(table, files)}) where origin_run_id = ? limit 1"
-            with blank_connection() as connection, explain_read_errors(warehouse, [table.name]):
+            with reading_connection() as connection, explain_read_errors(warehouse, [table.name]):
                 for row in fetch(connection, query, run_id):
                     raise PtsError(
                         f"this run's events were already imported, as run {row['run_id'][:12]}, "
@@ -141,7 +141,7 @@ def _read(
     query = f"select {columns} from ({scan(TABLES[table], files)})"
     if question is not None and "question_index" in TABLES[table].columns:
         query += f" where question_index = {question:d}"
-    with blank_connection() as connection, explain_read_errors(warehouse, [table]):
+    with reading_connection() as connection, explain_read_errors(warehouse, [table]):
         return read(connection, query)
 
 

@@ -12,7 +12,7 @@ from pts import sql
 from pts.errors import PtsError, brief
 from pts.schema.events import EMITTED, EVENT_LATENT, CausalReasoningEvent
 from pts.schema.rows import escape_surrogates
-from pts.store.duck import blank_connection, fetch
+from pts.store.duck import fetch, reading_connection
 from pts.store.filters import EventFilter
 
 _SUMMARY_COLUMNS = pa.schema(
@@ -71,7 +71,7 @@ class Selection(ABC):
         tables = [_SUMMARY_COLUMNS.empty_table()]
         while batch := list(islice(rows, _SUMMARY_BATCH)):
             tables.append(pa.Table.from_pylist(batch, schema=_SUMMARY_COLUMNS))
-        with blank_connection() as connection:
+        with reading_connection() as connection:
             connection.register("selected", pa.concat_tables(tables))
             return fetch(connection, sql.query("summary"))[0]
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from pts.schema.tables import EVENT_TABLES, TABLES, Table
 from pts.sql import literal
-from pts.store.duck import blank_connection, fetch
+from pts.store.duck import fetch, reading_connection
 from pts.store.ledger import Segment
 from pts.store.run_index import OF_RUNS, run_index
 from pts.store.scans import scan
@@ -26,6 +26,7 @@ DERIVED = {
     ALL_KINDS: "One row per stored event.",
     READ_TRACES: "One row per run and trace that it may read: its own, or its source's.",
 }
+_SMALL_BYTES = 500_000
 _EVENTS = [table.name for table in EVENT_TABLES]
 _OF_TRACES = [
     n for n, t in TABLES.items() if "trace_id" in t.columns and "loop_index" not in t.columns
@@ -51,6 +52,14 @@ class StoredViews:
         if name not in self._queries:
             self._queries[name] = self._query(name)
         return self._queries[name]
+
+    def small(self) -> list[str]:
+        """Name the tables that are sound, and small enough to load for nothing."""
+        harmed = {segment.table for segment in self._damaged}
+        sizes = {n: sum(s.size for s in self._own(t, self.shown)) for n, t in TABLES.items()}
+        is_whole = not self.index.holders("memberships") & self.shown  # or else it may inherit
+        small = [name for name, size in sizes.items() if size < _SMALL_BYTES and name not in harmed]
+        return [name for name in small if name != "runs" and (is_whole or name not in _EVENTS)]
 
     def _query(self, name: str) -> str:
         if name == ALL_KINDS:
@@ -96,7 +105,7 @@ class StoredViews:
         query = f"""
             select distinct run_id from ({self._scan(TABLES["memberships"], self.shown)})
             anti join ({" union all ".join(ids)}) using (event_id) order by run_id"""
-        with blank_connection() as connection:
+        with reading_connection() as connection:
             return [row["run_id"] for row in fetch(connection, query)]
 
     def _runs(self) -> str:

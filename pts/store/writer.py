@@ -23,7 +23,7 @@ from pts.schema.batches import RecordBatch
 from pts.schema.events import CausalReasoningEvent
 from pts.schema.records import Record
 from pts.schema.tables import EVENT_TABLES, FORMAT_VERSION, TABLES, Table
-from pts.store.duck import blank_connection, explain_read_errors
+from pts.store.duck import explain_read_errors, reading_connection
 from pts.store.files import explain_write_errors, replace_file, sync_folder
 from pts.store.id_index import IdIndex
 from pts.store.ledger import Segment
@@ -148,7 +148,7 @@ class Writer:
     def _matching(
         self, table: Table, files: list[str], keys: pa.Table, columns: list[str]
     ) -> pa.Table:
-        with blank_connection() as connection, explain_read_errors(self.warehouse, [table.name]):
+        with reading_connection() as connection, explain_read_errors(self.warehouse, [table.name]):
             connection.register("wanted", keys)
             names = ", ".join(f'"{name}"' for name in columns)
             same = " and ".join(

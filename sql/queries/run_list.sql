@@ -21,10 +21,9 @@ select
     runs.model_id,
     runs.dataset_id,
     runs.grader,
-    if(runs.is_retracted or runs.status = 'damaged', null, coalesce(counts.events, 0)) as events,
+    if(runs.status in ('retracted', 'damaged'), null, coalesce(counts.events, 0)) as events,
     runs.name,
     runs.tags,
-    runs.is_retracted,
     runs.settings
 from runs
 left join counts on counts.run_id = runs.run_id

@@ -16,6 +16,7 @@ select
     facts.run_number,
     latest.kind,
     case
+        when facts.is_retracted then 'retracted'
         when latest.damage is not null then 'damaged'
         when latest.error = 'interrupted' then 'interrupted'
         else latest.status
@@ -43,7 +44,6 @@ select
     latest.settings ->> 'outcome_name' as outcome,
     facts.name,
     facts.tags,
-    facts.is_retracted,
     facts.retracted_for
 from histories as latest
 inner join stored.run_facts as facts on facts.run_id = latest.run_id;

@@ -14,36 +14,27 @@ with searched as not materialized (
     from stored.searches
     group by run_id, trace_id
 ),
-moves as not materialized (
-    select found.*, found.effect_size as size
-    from findings as found
-    inner join searched using (run_id, trace_id)
-    where not found.is_set_aside and coalesce(found.is_positive = searched.success, true)
-    union all by name
-    select fork.*, fork.fork_size as size
-    from answer_forks as fork
-    inner join searched using (run_id, trace_id)
+moves as (
+    select
+        *,
+        first_value({token_start: token_start, token_end: token_end, size: size}) over (
+            partition by run_id, trace_id order by size desc, token_start, event_id
+        ) as largest
+    from (
+        select *, effect_size as size from findings
+        union all by name
+        select *, fork_size as size from answer_forks
+    ) as found
+    inner join (select run_id, trace_id, success, canonical_answer as own_answer from searched) using (run_id, trace_id)
     where
-        not fork.is_set_aside
-        and coalesce(fork.is_gain = (fork.canonical_answer = searched.canonical_answer), true)
-),
-largest as (
-    select run_id, trace_id, token_start, token_end, size
-    from moves
-    qualify row_number() over (partition by run_id, trace_id order by size desc, token_start, event_id) = 1
+        not is_set_aside
+        and coalesce(is_positive = success, is_gain = (canonical_answer = own_answer), true)
 ),
 chosen as (
-    select moves.*
+    select * exclude (success)
     from moves
-    inner join largest using (run_id, trace_id)
-    where
-        moves.token_start < largest.token_end
-        and largest.token_start < moves.token_end
-        and reaches(moves.size, 0.8 * largest.size)
-    qualify row_number() over (
-        partition by run_id, trace_id
-        order by moves.token_end - moves.token_start, moves.size desc, moves.event_id
-    ) = 1
+    where token_start < largest.token_end and largest.token_start < token_end and reaches(size, 0.8 * largest.size)
+    qualify row_number() over (partition by run_id, trace_id order by token_end - token_start, size desc, event_id) = 1
 )
 select
     run_id,

@@ -190,6 +190,7 @@ def test_regrading_drops_what_no_longer_matters_and_flags_what_now_may(run, cli,
     assert {row["status"] for row in sql(f"from searches {latest}")} == {"unresolved"}
 
 
+@pytest.mark.slow
 def test_pairs_of_a_regraded_run_follow_its_own_grader(run, cli):
     run("--num-samples", 200)
     cli("regrade", "--oracle", "graders.py:seven")

@@ -56,6 +56,7 @@ def test_a_drift_is_where_a_wrong_answer_was_lost(explain, sql, cli, scale):
     assert opening.startswith("The answer was lost over") and opening in result.out.split("\n\n")[1]
 
 
+@pytest.mark.slow
 def test_a_span_is_regraded_enriched_exported_and_replayed(explain, sql, cli):
     explain(LOST | GOLD)
     (span,) = sql("from decisive_spans")

@@ -129,6 +129,7 @@ def test_no_effect_there_differs_from_never_visited(search, what_if):
     assert (row["chance_at_start"], row["chance_otherwise"]) == pytest.approx((0.5, 0.9), abs=0.07)
 
 
+@pytest.mark.slow
 def test_checkpoints_are_a_series_in_the_order_of_their_steps(search, what_if, cli, sql):
     search()
     for step, carries in ((1000, 0.9), (200, 0.7), (30, 0.5)):
@@ -173,6 +174,7 @@ def test_with_no_gold_answer_it_follows_an_answer_on_that_scale(search, what_if)
     assert (row["canonical_answer"], row["answer_delta"]) == ("8", pytest.approx(0.8, abs=0.07))
 
 
+@pytest.mark.slow
 def test_a_regrades_findings_keep_its_grader(search, what_if, cli):
     search()
     assert cli("regrade", "--pattern", "7").code == 0
@@ -200,6 +202,7 @@ def test_a_servers_run_is_not_measured_on_local_weights_unasked(search, cli):
         assert "one model" in cli("what-if", *served, "--model", "a", "--model", "b").error
 
 
+@pytest.mark.slow
 def test_a_place_in_a_thought_is_found_under_another_familys_marks(search, what_if):
     first, second = list(thinker.MARKS)[:2]
     for family in (first, second):

@@ -85,6 +85,7 @@ def test_a_file_of_two_models_is_refused_unless_it_is_copied_whole(cli, export):
     assert len(export("causal_events", "--input-path", "e.jsonl", "--min-prob-delta", 0)) == 2
 
 
+@pytest.mark.slow
 def test_a_large_file_whose_shape_changes_late_still_loads(export):
     plain = [legacy_token(f"t{n}", dataset_id=None, pivot_context="x" * 9000) for n in range(1300)]
     late = legacy_token(timestamp="2026-12-25T16:57:23.5", novel=[1])

@@ -97,6 +97,7 @@ def test_a_vector_that_does_not_fit_is_refused_and_another_models_is_named(cli, 
     assert "built for org/else" in cli(*command, "--max-tokens", 1).err
 
 
+@pytest.mark.slow
 def test_discovery_finds_the_planted_layer_on_questions_of_their_own(cli, sql):
     toys.save(toys.planted_model(), "m")
     labels = {"answer_matching_behavior": " 8", "answer_not_matching_behavior": " 7"}

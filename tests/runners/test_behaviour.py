@@ -48,6 +48,7 @@ def test_a_pattern_reads_a_cut_text_as_it_stands_unless_it_is_to_read_the_reply(
     assert {(r["success"], r["forced_text"].split()[1]) for r in sql(cut)} == {(True, "Hence")}
 
 
+@pytest.mark.slow
 def test_a_judge_gives_the_same_rows_here_and_on_a_server(search, cli, sql, monkeypatch):
     judged = [*ASKED, "--judge-model", toys.save(toys.markov_model(JUDGE), "judge")]
     assert search(*judged).code == 0

@@ -171,6 +171,7 @@ def test_a_thought_gets_this_models_marks_once(smollm, opens):
     assert decode(tokenizer, prompt + cut.token_ids) == "A:<think>\nHm"
 
 
+@pytest.mark.slow
 def test_a_long_given_thought_has_room_though_the_model_is_brief(cli, sql):
     chain = thinker.chain_of(length=200) | {"<think>": {"briefly": 1.0}}
     fillers = [word for word in chain if word.startswith("w")]

@@ -100,6 +100,7 @@ def test_a_long_rollout_and_a_long_queue_are_not_silence(search):
         assert "was silent for 0.8 s" in search(server, *flags).error
 
 
+@pytest.mark.slow
 def test_every_command_that_only_samples_works_on_a_server(cli, search, sql, markov_flags):
     with MockServer(CHAIN) as server:
         assert search(server, "--max-generations", 4).code == 0

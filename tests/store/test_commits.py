@@ -14,6 +14,7 @@ import pytest
 
 import pts
 from pts.schema.records import Link
+from pts.store.catalog import open_views
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
 from tests.samples import anchor, one_of_each, store, token
@@ -22,7 +23,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def ids(path="w"):
-    return sorted(row[0] for row in pts.connect(path).sql("select event_id from events").fetchall())
+    with open_views(Warehouse.open(path), ["events"]) as connection:
+        return sorted(row[0] for row in connection.sql("select event_id from events").fetchall())
 
 
 def python(program):

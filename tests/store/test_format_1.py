@@ -60,7 +60,7 @@ def test_every_table_opens_whole(cli):
     assert len(list(pts.EventStorage("warehouse"))) == events
 
 
-def test_it_takes_new_rows_and_compacts_to_the_same_views(cli, sql):
+def test_it_takes_new_rows_and_compacts_to_the_same_rows(cli, sql):
     store("warehouse", "new", [token("new")])
     assert sql("select label from pivotal_tokens where run_id = 'new'") == [{"label": "new"}]
     assert cli("compact", "--to", "copy").code == 0
@@ -68,4 +68,11 @@ def test_it_takes_new_rows_and_compacts_to_the_same_views(cli, sql):
     assert len(list(Path("copy").rglob("*.parquet"))) < len(
         list(Path("warehouse").rglob("*.parquet"))
     )
-    assert every_view("copy") == every_view("warehouse")
+    sides = [pts.connect(folder) for folder in ("copy", "warehouse")]
+    for name in ROWS:
+        copied, original = (side.sql(f"from stored.{name} order by all") for side in sides)
+        assert copied.fetchall() == original.fetchall()
+
+
+def test_every_view_reads_it():
+    assert sum(map(bool, every_view("warehouse").values())) > 50

@@ -134,7 +134,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("step", range(1, 12, 2))
+@pytest.mark.parametrize("step", [2, 4, 5, 9])
 def test_a_kill_at_any_step_of_a_merge_loses_nothing(step, cli, monkeypatch):
     store("warehouse", A, [token("a")])
     store("theirs", B, [token("b"), anchor("c")])

@@ -123,6 +123,7 @@ def test_banks_and_searches_pair_by_question(cli, sql, markov_flags):
     assert "another prompt" in cli("compare", bank, "latest").error
 
 
+@pytest.mark.slow
 def test_it_names_the_settings_and_the_questions_that_differ_and_not_those_that_chance_moved(
     cli, sql
 ):

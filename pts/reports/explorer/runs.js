@@ -50,7 +50,7 @@ function runsPage([runId]) {
 }
 
 function runView(run, { isBrief = false } = {}) {
-  const { counts, settings, packages, error, run_number, is_retracted, status, run_id: id, ...manifest } = run;
+  const { counts, settings, packages, error, run_number, status, run_id: id, ...manifest } = run;
   const facts = () => el(
     "div",
     el("dl.manifest", Object.entries({ run_id: id, ...manifest }).filter(([, value]) => value != null && String(value))
