@@ -14,7 +14,7 @@ from pts.ingest.parallel import in_order
 from pts.ingest.sources import is_json_file, read_source
 
 _BATCH_RECORDS = 20_000
-_BATCH_CHARS = 12 * 2**20
+_BATCH_CHARS = 8 * 2**20
 
 
 def read_batches(

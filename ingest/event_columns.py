@@ -24,7 +24,7 @@ from pts.schema.columns import Columns, Same, stored_rows, validated
 _FEWEST = 8
 """Columns have a cost of their own, so a rarer shape is quicker one record at a time."""
 
-_CHUNK_CHARS = 2**22
+_CHUNK_CHARS = 2**21
 """Parsed records take many times the memory of their text."""
 
 Records = Sequence[dict[str, Any] | None]

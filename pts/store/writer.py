@@ -52,7 +52,7 @@ class Writer:
         self._root = warehouse.path
         self._staged: list[Segment] | None = None
         self.next_sequence = 0
-        self._index = IdIndex()
+        self._index, self._ids_asked = IdIndex(), 0
 
     @property
     def holds_lock(self) -> bool:
@@ -128,7 +128,8 @@ class Writer:
         }
         if not segments:
             return []
-        if len(ids) >= _INDEX_FROM:
+        self._ids_asked += len(ids)
+        if self._ids_asked >= _INDEX_FROM:
             files = {path: file for path, (_, file) in segments.items()}
             likely = self._index.candidates(ids, files)
             segments = {path: found for path, found in segments.items() if path in likely}

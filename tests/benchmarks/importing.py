@@ -1,7 +1,6 @@
 """`pts import` on each kind of record, against DuckDB's own `read_json` to Parquet."""
 
 import json
-import os
 import random
 import subprocess
 import sys
@@ -19,7 +18,6 @@ from tests import samples
 WORDS = "we add the numbers so total is then she has apples left".split()  # noqa: SIM905
 BARE = """import duckdb, sys
 duckdb.read_json(sys.argv[1]).write_parquet(sys.argv[2])"""
-SCALE = float(os.environ.get("SCALE", "1"))
 
 
 def words(chance, count):
@@ -142,8 +140,8 @@ def compare(name, make, count):
 
 
 def measure():
-    results = {name: compare(name, make, int(SCALE * n)) for name, (make, n) in kinds().items()}
-    _, fewer = compare("legacy tokens", token, int(SCALE * 250_000))
+    results = {name: compare(name, make, n) for name, (make, n) in kinds().items()}
+    _, fewer = compare("legacy tokens", token, 250_000)
     return {
         **{f"{name} at a third of DuckDB's rate": r >= 1 / 3 for name, (r, _) in results.items()},
         "memory at 1M within 1.25x that at 250,000": results["legacy tokens"][1] <= 1.25 * fewer,

@@ -1,5 +1,6 @@
 """The looped views at 10M readouts, against a bare DuckDB group-by on the same files."""
 
+import statistics
 import sys
 import tempfile
 import time
@@ -21,7 +22,7 @@ TRANSITIONS = f"""
     from readouts window loops as (partition by example_id order by loop_index)
     qualify loop_index < {LOOPS} order by sequence
 """
-LIMITS = {"accuracy_heatmap": 3, "repair_damage": 3, "survival": 3}
+VIEWS = ("accuracy_heatmap", "repair_damage", "survival")
 
 
 def build(folder, examples=EXAMPLES, *, with_transitions=False):
@@ -73,27 +74,25 @@ def time_query(folder, name):
 
     import pts
 
-    connection = duckdb.connect() if name == "bare" else pts.connect(folder)
-    query, seconds = BARE.format(folder=folder) if name == "bare" else f"from {name}", []
-    for _ in range(3):
+    queries = {duckdb.connect(): BARE.format(folder=folder), pts.connect(folder): f"from {name}"}
+    seconds = {connection: [] for connection in queries}
+    for connection, query in [*queries.items()] * 7:  # in turns, so that both meet the same load
         started = time.perf_counter()
         assert connection.execute(query).fetchall()
-        seconds.append(time.perf_counter() - started)
-    print(sorted(seconds)[1])
+        seconds[connection].append(time.perf_counter() - started)
+    print(*map(statistics.median, seconds.values()))
 
 
 def measure():
     targets = {}
     with tempfile.TemporaryDirectory() as folder:
         build(folder)
-        base = float(run("-m", __name__, folder, "bare")[0])
-        print(f"{EXAMPLES * LOOPS:,} readouts; medians of three\nbare group-by: {base:.2f} s")
-        for name, limit in LIMITS.items():
+        print(f"{EXAMPLES * LOOPS:,} readouts; medians of seven")
+        for name in VIEWS:
             output, _, peak = run("-m", __name__, folder, name)
-            print(f"{name}: {float(output):.2f} s, {float(output) / base:.1f}x, peak {peak:.0f} MB")
-            targets[f"{name} within {limit}x and 1.5 GB"] = (
-                float(output) <= limit * base and peak < 1500
-            )
+            base, ours = map(float, output.split())
+            print(f"{name}: {ours:.2f} s, {ours / base:.1f}x {base:.2f} s, peak {peak:.0f} MB")
+            targets[f"{name} within 3x and 1.5 GB"] = ours <= 3 * base and peak < 1500
     return targets
 
 

@@ -120,6 +120,15 @@ def test_strict_stores_nothing_if_any_line_of_any_file_is_bad(cli, monkeypatch):
     assert "2 added" in cli("import", "good.jsonl", "--strict").out
 
 
+def test_small_batches_do_not_each_scan_all_that_came_before(cli, monkeypatch):
+    monkeypatch.setattr(batching, "_BATCH_RECORDS", 2)
+    monkeypatch.setattr(writer, "_INDEX_FROM", 3)
+    monkeypatch.setattr(writer.Writer, "_matching", None)
+    write_jsonl("e.jsonl", [legacy_token(str(n)) for n in range(8)])
+    monkeypatch.setattr(writer.Writer, "unstored", lambda self, table, run_id, rows, units: rows)
+    assert "8 added" in cli("import", "e.jsonl").out
+
+
 def test_an_interrupted_import_resumes_without_duplicates(cli, sql, monkeypatch):
     monkeypatch.setattr(batching, "_BATCH_RECORDS", 2)
     write_jsonl("e.jsonl", [legacy_token(str(n)) for n in range(5)])
