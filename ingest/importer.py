@@ -1,6 +1,5 @@
 """Streams outside events into the warehouse. Each source is one run, named by its content."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from pts.ingest.sources import CSV_SUFFIXES, content_hash, format_suffix, is_loc
 from pts.schema.categories import get_classifier
 from pts.schema.ids import digest
 from pts.schema.records import Manifest
+from pts.store.files import temporary_folder
 from pts.store.provenance import provenance
 from pts.store.run_writer import RunWriter
 from pts.store.warehouse import Warehouse
@@ -73,8 +73,8 @@ def scratch_warehouse(
     source: str, options: ImportOptions
 ) -> Iterator[tuple[Warehouse, list[Imported]]]:
     """Import into a temporary warehouse, so that a file of any size is read as a warehouse is."""
-    with tempfile.TemporaryDirectory(prefix="pts-") as folder:
-        warehouse = Warehouse(folder)
+    with temporary_folder() as folder:
+        warehouse = Warehouse(folder / "warehouse")
         results = list(import_sources([source], warehouse, options))
         for result in results:
             if result.error:

@@ -16,7 +16,7 @@ from pts.schema.tables import TABLES
 from pts.store.comparison import compare_run
 from pts.store.copying import Part, copy_runs
 from pts.store.labels import label_run
-from pts.store.run_index import BRINGS_EVENTS, run_index
+from pts.store.run_index import BRINGS_EVENTS, Label, run_index
 from pts.store.runs import list_runs, run_rows
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
@@ -50,16 +50,21 @@ def merge(source: Warehouse, writer: Writer) -> Merged:
             merged.notes.append(f"Left out, as retracted there: {len(theirs.retracted)}.")
         merged.added = len(copy_runs(source, wanted, writer, _Sieve(source, writer).sift))
         merged.present = len(theirs.read_with(None)) - merged.added
-        taken = {label.name for label in ours.labels.values()}
-        for run_id, label in theirs.labels.items():
-            if run_id not in ours.labels and run_id not in theirs.retracted:
-                is_free = not label.name or label.name not in taken
-                label_run(writer, run_id, name=label.name if is_free else None, tags=label.tags)
-                if not is_free:
-                    merged.notes.append(
-                        f"Run {run_id[:12]} loses its name {label.name}, which is taken."
-                    )
+        for run_id in theirs.labels.keys() - theirs.retracted - ours.retracted:
+            merged.notes += _take_label(writer, run_id, theirs.label(run_id))
     return merged
+
+
+def _take_label(writer: Writer, run_id: str, theirs: Label) -> list[str]:
+    """Tags add up. A name that is given here stays."""
+    own = run_index(writer.warehouse).label(run_id).name
+    try:
+        label_run(writer, run_id, name=None if own else theirs.name, tags=theirs.tags)
+    except PtsError:
+        label_run(writer, run_id, tags=theirs.tags)
+        return [f"Run {run_id[:12]} loses its name {theirs.name}, which is taken."]
+    is_renamed = own and theirs.name not in (None, own)
+    return [f"Run {run_id[:12]} is {theirs.name} there, and stays {own}."] if is_renamed else []
 
 
 def _is_whole_here(

@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import tempfile
 import threading
 import time
 from collections import deque
@@ -13,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pts.store.files import explain_write_errors
+from pts.store.files import explain_write_errors, temporary_folder
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -41,15 +40,15 @@ def in_order(work: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[tuple[_T
 
     def first() -> tuple[_T, _R]:
         item, result = waiting.popleft()
-        with explain_write_errors(Path(folder)):
+        with explain_write_errors(folder):
             return item, _take(result.result()) if isinstance(result, Future) else result
 
-    with tempfile.TemporaryDirectory(prefix="pts-") as folder:
+    with temporary_folder() as folder:
         try:
             for number, item in enumerate(items):
                 if sum(is_busy(result) for _, result in waiting) < 2 * helpers:
-                    with explain_write_errors(Path(folder)):
-                        file = _put(Path(folder) / str(number), item)
+                    with explain_write_errors(folder):
+                        file = _put(folder / str(number), item)
                     waiting.append((item, pool.submit(_work_on, work, file)))
                 else:
                     waiting.append((item, work(item)))

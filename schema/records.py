@@ -64,6 +64,8 @@ class RunLabel:
     tags: Sequence[str]
     is_retracted: bool
     reason: str | None
+    dependents: Sequence[str]
+    """The runs whose rows refer to a retracted run's, and so go with it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -127,7 +127,7 @@ _SIDE_TABLES = (
         "run_labels",
         _columns("""
             run_id varchar, revision integer, recorded_at timestamptz, name varchar, tags varchar[],
-            is_retracted boolean, reason varchar
+            is_retracted boolean, reason varchar, dependents varchar[]
         """),
         ("revision",),
     ),

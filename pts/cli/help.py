@@ -52,6 +52,12 @@ def _word_for(kind: Any, name: str) -> str | None:
 class Command(TyperCommand):
     """Options go under the heading that `rich_help_panel` gives them."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Where the run is an argument, --run is taken too, as other commands have it."""
+        if any(p.param_type_name == "argument" and p.name in ("run", "runs") for p in self.params):
+            args = [word.removeprefix("--run=") for word in args if word != "--run"]
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         shown = [(p, row) for p in self.get_params(ctx) if (row := p.get_help_record(ctx))]
         sections: dict[str, list[tuple[str, str]]] = defaultdict(list, Arguments=[], **{FIRST: []})

@@ -36,7 +36,7 @@ def sql(
         bool, option("Print the SQL that loads our views into any DuckDB client.", "--views")
     ] = False,
     run: Annotated[
-        str | None, option("Read only this run, and those that belong with it.", metavar="RUN")
+        str | None, option("Read only this run, and those that it was made from.", metavar="RUN")
     ] = None,
     warehouse_path: WarehouseOption = None,
 ) -> None:
@@ -62,7 +62,7 @@ def sql(
         return
     query = sys.stdin.read() if query == "-" else query
     try:
-        with open_views(warehouse, mentioned_in(query), runs) as connection:
+        with open_views(warehouse, mentioned_in(query), runs, alone=True) as connection:
             cursor = connection.execute(query)
             if cursor is None or not cursor.description:
                 raise PtsError("the query is empty")

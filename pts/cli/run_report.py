@@ -217,5 +217,6 @@ def _likelihood(ends: Mapping[str, Any]) -> str:
         return f"{said}, by a sample of them."
     return (
         f"{said}. Its perplexity is {ends['perplexity']:,.1f}, and its sampler could never draw "
-        f"{ends['undrawable_tokens']:,} of the {ends['trace_tokens']:,} tokens."
+        f"{ends['undrawable_tokens']:,} of the {ends['trace_tokens']:,} tokens"
+        + (", so those are not this model's own choices." if ends["undrawable_tokens"] else ".")
     )

@@ -82,11 +82,11 @@ def _change(warehouse: Warehouse, run_ids: Sequence[str], changes: dict[str, Any
     for run_id in run_ids:
         label = index.label(run_id)
         parts = [
-            f"named {label.name}" if label.name else "unnamed",
+            f"named {label.name}" if label.name else "",
             f"tagged {', '.join(label.tags)}" if label.tags else "",
-            "retracted" if run_id in index.retracted else "in use",
+            "retracted" if run_id in index.retracted else "restored" * (run_id in before),
         ]
-        print(f"Run {run_id[:12]} is {'; '.join(filter(None, parts))}.")
+        print(f"Run {run_id[:12]} is {'; '.join(filter(None, parts)) or 'without a name or tag'}.")
     if others := sorted((before ^ index.retracted) - set(run_ids)):
         print(f"So is what was made from it: {' '.join(run_id[:12] for run_id in others)}")
 

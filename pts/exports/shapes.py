@@ -55,7 +55,7 @@ STEERING_COLUMNS = TOKEN_COLUMNS | {
 IDS = pa.list_(_WHOLE)
 _FINDING = {
     **dict.fromkeys(("original_query", "task_type", "event_id", "event_type", "category"), _TEXT),
-    "outcome": _TEXT,
+    "chance_of": _TEXT,
     "prob_delta": _REAL,
     **SOURCE_COLUMNS,
 }
@@ -82,7 +82,7 @@ STEPWISE_COLUMNS = {
     "prompt_ids": IDS,
     "completions_ids": pa.list_(IDS),
     "metadata": pa.struct(
-        dict.fromkeys(("original_query", "trace_id", "source_id", "outcome"), _TEXT)
+        dict.fromkeys(("original_query", "trace_id", "source_id", "chance_of"), _TEXT)
         | SOURCE_COLUMNS
     ),
 }
@@ -133,7 +133,7 @@ def about_finding(event: CausalReasoningEvent, sources: Sources) -> Record:
     """Return what a training record's metadata says of its finding."""
     names = ("prob_delta", "task_type", "event_id", "event_type", "category")
     outcome = sources.setting(sources.of(event).run_id, "outcome_name") or "success"
-    return {"original_query": event.query, "outcome": outcome} | {
+    return {"original_query": event.query, "chance_of": outcome} | {
         name: getattr(event, name) for name in names
     }
 

@@ -70,7 +70,7 @@ def _about(trace: Trace, run: Run) -> dict[str, Any]:
         "original_query": trace.query,
         "trace_id": trace.trace_id,
         "source_id": trace.source_id,
-        "outcome": run["outcome"] or "success",
+        "chance_of": run["outcome"] or "success",
     }
 
 

@@ -18,7 +18,7 @@ from pts.runners.studies.fits import KINDS as FIT_KINDS
 from pts.schema.events import EVENT_LATENT, MEASURED
 from pts.store.catalog import open_views
 from pts.store.duck import Connection, fetch
-from pts.store.run_index import ADDS_TO_SOURCE, run_index
+from pts.store.run_index import ADDS_TO_SOURCE, BRINGS_EVENTS, run_index
 from pts.store.runs import find_run, list_runs
 from pts.store.warehouse import Warehouse
 from pts.text import count_of, printable, shorten
@@ -101,6 +101,8 @@ def open_contents(warehouse: Warehouse, names: Sequence[str] = ()) -> Iterator["
     for run in (run for run in runs if run["status"] == "damaged"):
         warehouse.files(segment for segment in index.segments if segment.run_id == run["run_id"])
     shown = [run["run_id"] for run in runs] if chosen else None
+    if shown and any(run["kind"] in BRINGS_EVENTS for run in runs):  # an audit may be of them all
+        shown += [r for r in index.holders("audits") - index.retracted if index.may_read_any(r)]
     with open_views(warehouse, runs=shown, for_many_queries=True) as connection:
         yield Contents(warehouse, connection, chosen, runs)
 

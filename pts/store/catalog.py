@@ -13,6 +13,7 @@ from functools import lru_cache
 from pts import sql
 from pts.schema.tables import TABLES
 from pts.store.duck import Connection, blank_connection, explain_read_errors
+from pts.store.ledger import Segment
 from pts.store.run_index import run_index
 from pts.store.stored_views import DERIVED, RUN_NAMES, StoredViews, tables_behind
 from pts.store.warehouse import PathLike, Warehouse
@@ -25,7 +26,7 @@ _RUN_NAMES_TYPE = [
 def connect(path: PathLike | None = None, *, run: str | None = None) -> Connection:
     """Return a DuckDB connection with the views. Each query sees what is committed as it starts.
 
-    With `run`, a name or id, the views hold only that run and those that belong with it.
+    With `run`, a name or id, the views hold only that run and those that it was made from.
     """
     warehouse = Warehouse.open(path)
     run_id = "" if run is None else run_index(warehouse).find(run)
@@ -48,25 +49,37 @@ def connect(path: PathLike | None = None, *, run: str | None = None) -> Connecti
 
 
 def _stored(opened: str, transaction: int, name: str) -> str:
-    return _seen_by(opened, transaction).query(name)
+    return _views_at(opened, _segments_seen(opened, transaction)).query(name)
 
 
-@lru_cache(maxsize=16)
-def _seen_by(opened: str, transaction: int) -> StoredViews:
+@lru_cache(maxsize=2**16)
+def _segments_seen(opened: str, transaction: int) -> int:
     """All the tables of one transaction are of one moment."""
-    path, run_id, _ = json.loads(opened)
-    warehouse = _handle(path, opened)
-    return _views_at(warehouse, len(warehouse.segments()), run_id)
+    return len(_handle(opened).segments())
 
 
 @lru_cache(maxsize=16)
-def _handle(path: str, opened: str) -> Warehouse:
-    return Warehouse(path)
+def _handle(opened: str) -> Warehouse:
+    return Warehouse(json.loads(opened)[0])
 
 
 @lru_cache(maxsize=16)
-def _views_at(warehouse: Warehouse, segments: int, run_id: str) -> StoredViews:
-    return StoredViews(warehouse, [run_id] if run_id else None)
+def _views_at(opened: str, segments: int) -> StoredViews:
+    run_id = json.loads(opened)[1]
+    return StoredViews(
+        _Earlier(_handle(opened), segments), [run_id] if run_id else None, alone=True
+    )
+
+
+class _Earlier(Warehouse):
+    """A warehouse as it was when it had so many segments."""
+
+    def __init__(self, now: Warehouse, segments: int) -> None:
+        super().__init__(now.path)
+        self._segments = now.segments()[:segments]
+
+    def segments(self) -> list[Segment]:
+        return self._segments
 
 
 def connect_views(
@@ -87,6 +100,7 @@ def open_views(
     names: Sequence[str] | None = None,
     runs: Collection[str] | None = None,
     *,
+    alone: bool = False,
     for_many_queries: bool = False,
 ) -> Iterator[Connection]:
     """The same for the length of a block, in which a damaged segment is named.
@@ -94,7 +108,7 @@ def open_views(
     Planning is most of a query on few rows, and is twice as quick on tables as on files. So
     `for_many_queries` loads the small tables first.
     """
-    stored = StoredViews(warehouse, runs)
+    stored = StoredViews(warehouse, runs, alone=alone)
     loaded = {f"stored.{name}" for name in stored.small()} | {"runs"} if for_many_queries else set()
     with (
         blank_connection() as connection,
@@ -106,7 +120,7 @@ def open_views(
 
 def views_script(warehouse: Warehouse, runs: Collection[str] | None = None) -> str:
     """Return the SQL that creates the views, for any DuckDB client."""
-    return _fixed_script(StoredViews(warehouse, runs), None, defer=False)
+    return _fixed_script(StoredViews(warehouse, runs, alone=True), None, defer=False)
 
 
 def _fixed_script(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pts.errors import brief
@@ -18,6 +19,12 @@ UNCOMPARED = (
 )
 """Costs, names that change when a file moves, and columns of a dataset that no result rests on."""
 _CAUSES_FIRST = ("rollouts", "samples", "traces", "readout")
+ADDED_COLUMNS = b"pts.added_columns"
+"""A copied segment names under this key the columns that it got only in being copied."""
+
+
+def columns_as_stored(schema: pa.Schema) -> set[str]:
+    return set(schema.names) - set((schema.metadata or {}).get(ADDED_COLUMNS, b"").decode().split())
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,9 @@ def _first_difference(
         return "struct_pack({})".format(", ".join(f'"{name}"' for name in names))
 
     # A run cannot differ in a column that was declared after it was stored.
-    then = set(table.columns).intersection(*(pq.read_schema(file).names for file in old))
+    then = set(table.columns).intersection(
+        *(columns_as_stored(pq.read_schema(file)) for file in old)
+    )
     values = packed([name for name in table.columns if name in then and name not in UNCOMPARED])
     select = f"select {packed(table.key)} as key, {values} as content from"
     query = f"""

@@ -16,12 +16,14 @@ import pyarrow.parquet as pq
 from pts.errors import PtsError
 from pts.schema.rows import arrow_schema
 from pts.schema.tables import EVENT_TABLES, TABLES
+from pts.store.comparison import ADDED_COLUMNS, columns_as_stored
 from pts.store.duck import reading_connection
 from pts.store.files import new_folder
 from pts.store.ledger import Segment
+from pts.store.references import needed_by, needing, runs_needed
 from pts.store.run_index import run_index
 from pts.store.stored_views import StoredViews
-from pts.store.verification import runs_needed, verify
+from pts.store.verification import verify
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Units, Writer
 
@@ -50,8 +52,7 @@ def compact(
     index = run_index(source)
     kept, dropped = set(index.select(keep) or index.run_ids), set(index.select(drop))
     needs = runs_needed(source) if keep or drop else set()
-    dropped = _closed(dropped, {(needed, run_id) for run_id, needed in needs})
-    kept = _closed(kept - dropped, needs)
+    kept = needed_by(needs, kept - needing(needs, dropped))
     if index.run_ids and not kept:
         raise PtsError("that would keep no run; `pts runs` lists them")
     with new_folder(target) as folder:
@@ -61,12 +62,6 @@ def compact(
         return Compacted(
             [r for r in index.run_ids if r in kept], before, len(writer.warehouse.segments())
         )
-
-
-def _closed(run_ids: set[str], leads: Collection[tuple[str, str]]) -> set[str]:
-    while more := {second for first, second in leads if first in run_ids} - run_ids:
-        run_ids = run_ids | more
-    return run_ids
 
 
 def copy_runs(
@@ -82,7 +77,9 @@ def copy_runs(
     """
     segments = [segment for segment in source.segments() if segment.run_id in run_ids]
     for problem in verify(source, run_ids).problems[:1]:  # new hashes would vouch for the damage
-        raise PtsError(f"{problem.file} {problem.description}; see `pts verify`")
+        raise PtsError(
+            f"{problem.file} {problem.description}; restore it, or leave its run out of a copy with `pts compact --drop`"
+        )
     for segment in (segment for segment in segments if segment.table not in TABLES):
         raise PtsError(f"{source.path} has a table {segment.table} of a newer pts; upgrade")
 
@@ -122,8 +119,14 @@ def _parts(source: Warehouse, segments: Sequence[Segment]) -> Iterator[Part]:
                 # Each gets the columns that were declared after it, and keeps any of a newer pts.
                 declared = arrow_schema(table).empty_table()
                 rows = pa.concat_tables([declared, *tables], promote_options="default")
+                added = {name for own in tables for name in _lacking(own, declared)}
+                rows = rows.replace_schema_metadata({ADDED_COLUMNS: " ".join(sorted(added))})
                 yield Part(table, run_id, rows, (min(ends), max(ends)) if ends else None)
                 ends, tables, size = [], [], 0
+
+
+def _lacking(rows: pa.Table, declared: pa.Table) -> set[str]:
+    return set(declared.column_names) - columns_as_stored(rows.schema)
 
 
 def _inherited(source: Warehouse, run_ids: Collection[str]) -> Iterator[Part]:

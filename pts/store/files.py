@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,7 +36,7 @@ def replace_file(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
     with explain_write_errors(path):
         if path.exists() and not path.is_file():
             raise PtsError(f"{path} is not a regular file; name a file to write")
-        with _temporary_beside(target) as temporary:
+        with temporary_folder(target.parent) as temporary:
             with (temporary / "file").open("wb") as file:
                 yield file
                 file.flush()
@@ -53,7 +54,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     with explain_write_errors(path):
         if not target.is_dir() or any(target.iterdir()):
             refuse_existing(path)
-        with _temporary_beside(target) as temporary:
+        with temporary_folder(target.parent) as temporary:
             (folder := temporary / "folder").mkdir()
             yield folder
             sync_folder(folder)
@@ -72,15 +73,16 @@ def file_hash(path: str | Path) -> str:
 
 
 @contextmanager
-def _temporary_beside(target: Path) -> Iterator[Path]:
+def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
     """Yield a hidden folder, locked while it is in use. Remove any whose writer was killed."""
     from filelock import FileLock, Timeout
 
-    target.parent.mkdir(parents=True, exist_ok=True)
-    for held in target.parent.glob(f".pts-*.tmp/{_HELD}"):
+    parent = parent or Path(tempfile.gettempdir())
+    parent.mkdir(parents=True, exist_ok=True)
+    for held in parent.glob(f".pts-*.tmp/{_HELD}"):
         with suppress(Timeout, OSError), FileLock(held.with_name("lock"), timeout=0):
             shutil.rmtree(held.parent)
-    (temporary := target.parent / f".pts-{os.urandom(16).hex()}.tmp").mkdir()
+    temporary = Path(tempfile.mkdtemp(".tmp", ".pts-", parent))
     try:
         with FileLock(temporary / "lock"):
             (temporary / _HELD).touch()

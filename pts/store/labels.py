@@ -9,6 +9,7 @@ from pts.errors import PtsError, brief
 from pts.schema.records import RunLabel
 from pts.schema.tables import EVENT_TABLES
 from pts.store.duck import fetch, reading_connection
+from pts.store.references import needing, runs_needed
 from pts.store.run_index import RunIndex, run_index
 from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
@@ -28,6 +29,8 @@ def check_words(name: str | None, tags: Sequence[str]) -> None:
 
 
 def refuse_taken(index: RunIndex, name: str | None, run_id: str) -> None:
+    for other in (o for o in index.run_ids if name and o.startswith(name) and o != run_id):
+        raise PtsError(f"{brief(name)} would be taken for another run, {other[:12]}")
     for other, label in index.labels.items():
         if name and label.name == name and other != run_id:
             raise PtsError(
@@ -61,8 +64,12 @@ def label_run(
             tags=[tag for tag in dict.fromkeys((*old.tags, *tags)) if tag not in untag],
             is_retracted=now_retracted,
             reason=(reason or old.reason) if now_retracted else None,
+            dependents=list(old.dependents) if now_retracted else [],
         )
-        if new != old._replace(tags=list(old.tags)):
+        if now_retracted and not old.is_retracted:
+            taken = needing(runs_needed(writer.warehouse), {run_id}) - {run_id}
+            new = new._replace(dependents=sorted(taken))
+        if new != old._replace(tags=list(old.tags), dependents=list(old.dependents)):
             own = (s for s in index.by_table["run_labels"] if s.run_id == run_id)
             fields: dict[str, Any] = new._asdict() | {
                 "revision": 1 + sum(segment.rows for segment in own)
@@ -74,11 +81,10 @@ def label_run(
 
 def _check_restoring(warehouse: Warehouse, index: RunIndex, run_id: str) -> None:
     """An event is stored once among the runs in use, and one may have stored these again."""
-    others = {other for other, label in index.labels.items() if label.is_retracted} - {run_id}
-    still = index.with_dependents(others)
-    if run_id in still:
-        source = min(index.with_sources([run_id]) & others)
+    others = {other: hidden for other, hidden in index.retractions.items() if other != run_id}
+    for source in (other for other, hidden in others.items() if run_id in hidden):
         raise PtsError(f"run {run_id[:12]} was made from {source[:12]}; restore that first")
+    still = set().union(*others.values())
 
     def events_of(run_ids: set[str]) -> str:
         return " union all ".join(

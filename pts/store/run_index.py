@@ -31,6 +31,7 @@ class Label(NamedTuple):
     is_retracted: bool = False
     reason: str | None = None
     revision: int = 0
+    dependents: Sequence[str] = ()
 
 
 class Origin(NamedTuple):
@@ -84,8 +85,16 @@ class RunIndex:
     @cached_property
     def retracted(self) -> set[str]:
         """Those retracted, and every run that was made from one."""
-        named = {run_id for run_id, label in self.labels.items() if label.is_retracted}
-        return self.with_dependents(named) if named else set()
+        return set().union(*self.retractions.values())
+
+    @cached_property
+    def retractions(self) -> dict[str, set[str]]:
+        """What each retraction hides."""
+        return {
+            run_id: self.with_dependents([run_id, *label.dependents])
+            for run_id, label in self.labels.items()
+            if label.is_retracted
+        }
 
     def with_sources(self, run_ids: Iterable[str]) -> set[str]:
         found = set(run_ids)
@@ -109,8 +118,8 @@ class RunIndex:
         above = self.with_sources(run_ids)
         if above & self.holders("memberships") or any(map(self.may_read_any, above)):
             return in_use | above
-        on_any = (r for r, (kind, _) in self.origins.items() if kind in ("link", "audit"))
-        below = self.with_dependents({*above, *filter(self.may_read_any, on_any)})
+        links = {run_id for run_id, origin in self.origins.items() if origin.kind == "link"}
+        below = self.with_dependents({*above, *links})
         return above | (below if above & self.retracted else below & in_use)
 
     def may_read_any(self, run_id: str) -> bool:
@@ -133,10 +142,13 @@ class RunIndex:
         """The same for several, where `tag:NAME` stands for each run in use that has the tag."""
         found = []
         for name in names:
-            tag = name.removeprefix("tag:")
-            tagged = [run_id for run_id, label in self.labels.items() if tag in label.tags]
-            tagged = [run_id for run_id in tagged if run_id not in self.retracted]
-            found += tagged if tag != name and tagged else [self.find(name)]
+            if not name.startswith("tag:"):
+                found.append(self.find(name))
+                continue
+            in_use = (run_id for run_id in self.run_ids if run_id not in self.retracted)
+            if not (tagged := [r for r in in_use if name[4:] in self.label(r).tags]):
+                raise PtsError(f"no run in use has the tag {brief(name[4:])}; see `pts runs --all`")
+            found += tagged
         return list(dict.fromkeys(found))
 
     @property
@@ -147,8 +159,7 @@ class RunIndex:
 
     def refuse_retracted(self, run_id: str) -> None:
         if run_id in self.retracted:
-            cause = self.with_sources([run_id]) & self.labels.keys()
-            named = min(other for other in cause if self.labels[other].is_retracted)
+            named = next(other for other, hidden in self.retractions.items() if run_id in hidden)
             raise PtsError(
                 f"run {run_id[:12]} is retracted; `pts runs {named[:12]} --restore` undoes that"
             )

@@ -12,6 +12,7 @@ from pts.schema.tables import EVENT_TABLES, TABLES, Table
 from pts.sql import literal
 from pts.store.duck import fetch, reading_connection
 from pts.store.ledger import Segment
+from pts.store.references import needed_by, runs_needed
 from pts.store.run_index import OF_RUNS, run_index
 from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
@@ -39,12 +40,32 @@ def tables_behind(names: Iterable[str]) -> set[str]:
     return {part for name in names for part in (name, *parts.get(name, ()))}
 
 
-class StoredViews:
-    """What is committed at one moment, of the runs that a query on `run_ids` may need."""
+def _made_from(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
+    index = run_index(warehouse)
+    found = index.with_sources(run_ids)
+    if not any(index.may_read_any(run_id) for run_id in found - index.holders(*_EVENTS)):
+        return found
+    # Whether it refers to a damaged run cannot be told.
+    held = (s for table in (*_EVENTS, "traces") for s in index.by_table[table])
+    unknown = {s.run_id for s in held if warehouse.damage(s, by_hash=True)} - index.retracted
+    return needed_by(runs_needed(warehouse), found) | unknown
 
-    def __init__(self, warehouse: Warehouse, run_ids: Collection[str] | None = None) -> None:
+
+class StoredViews:
+    """What is committed at one moment, of the runs that a query on `run_ids` may need.
+
+    Our own queries filter by run, and may be shown more. A user's may not, so `alone` shows only
+    these runs and those that they were made from.
+    """
+
+    def __init__(
+        self, warehouse: Warehouse, run_ids: Collection[str] | None = None, *, alone: bool = False
+    ) -> None:
         self.index = run_index(warehouse)
-        self.shown = self.index.read_with(run_ids)
+        is_alone = alone and run_ids is not None
+        self.shown = (
+            _made_from(warehouse, run_ids or ()) if is_alone else self.index.read_with(run_ids)
+        )
         self._warehouse, self._is_whole = warehouse, run_ids is None
         self._queries: dict[str, str] = {}
 
@@ -76,22 +97,29 @@ class StoredViews:
         parts = [self._scan(table, self.shown), *self._failing(table, self.shown)]
         if name in _EVENTS and (inherited := self.inherited(table, self.shown)):
             parts.append(inherited)
-            hidden = self.index.retracted - self.shown
+            hidden = self.index.holders(name) - self.shown
             for heir in self._heirs_of_damage(table, hidden):
                 parts += self._failing(table, hidden, f"{literal(heir)} as run_id")
         return " union all by name ".join(parts)
 
     def inherited(self, table: Table, shown: set[str]) -> str | None:
-        """An event is stored once. If that run is hidden, the next to have brought it shows it."""
+        """An event is stored once. If that run is hidden, the next to bring it shows its own."""
         memberships, hidden = TABLES["memberships"], self.index.holders(table.name) - shown
         if not hidden or not shown & self.index.holders("memberships"):
             return None
+        own = ", ".join(
+            f"if(json_exists(heir.fields, '{name}'), "
+            f"(heir.fields {'->' if kind == 'json' or '[' in kind else '->>'} '{name}')::{kind}, "
+            f'first."{name}") as "{name}"'
+            for name, kind in table.columns.items()
+            if name not in ("run_id", "sequence")
+        )
         return f"""(
-            select first.* replace (heir.run_id as run_id, heir.sequence as sequence)
+            select first.* replace (heir.run_id as run_id, heir.sequence as sequence, {own})
             from ({self._scan(table, hidden)}) as first
             inner join (
-                select event_id, arg_min(run_id, sequence) as run_id, min(sequence) as sequence
-                from ({self._scan(memberships, shown)}) group by event_id
+                select distinct on (event_id) * from ({self._scan(memberships, shown)})
+                order by sequence
             ) as heir using (event_id)
             anti join ({self._scan(table, shown)}) using (event_id)
             qualify row_number() over (partition by first.event_id order by first.sequence) = 1

@@ -126,9 +126,9 @@ class Writer:
         segments = {
             s.path: (s, file) for s, file in in_use if staged or not file.endswith(".staged")
         }
+        self._ids_asked += len(ids)
         if not segments:
             return []
-        self._ids_asked += len(ids)
         if self._ids_asked >= _INDEX_FROM:
             files = {path: file for path, (_, file) in segments.items()}
             likely = self._index.candidates(ids, files)

@@ -6,10 +6,12 @@ It is `tests.every_kind.build()`, compacted.
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import pts
 from pts import sql as definitions
+from pts.store.comparison import columns_as_stored
 from tests.samples import store, token
 
 FIXTURE = Path(__file__).with_name("format_1")
@@ -68,6 +70,9 @@ def test_it_takes_new_rows_and_compacts_to_the_same_rows(cli, sql):
     assert len(list(Path("copy").rglob("*.parquet"))) < len(
         list(Path("warehouse").rglob("*.parquet"))
     )
+    (file,) = next(Path("copy/decisions").iterdir()).iterdir()
+    schema = pq.read_schema(file)  # replay must know which columns the run never had
+    assert "is_span" in set(schema.names) - columns_as_stored(schema)
     sides = [pts.connect(folder) for folder in ("copy", "warehouse")]
     for name in ROWS:
         copied, original = (side.sql(f"from stored.{name} order by all") for side in sides)

@@ -123,9 +123,11 @@ def test_labels_come_along_and_retracted_runs_do_not(cli):
     cli("runs", A, "--name", "base")
     cli("runs", B, "--name", "base", "--tag", "x", "--warehouse", "theirs")
     cli("runs", "cc", "--retract", "--warehouse", "theirs")
+    store("theirs", A, [token("a")])
+    cli("runs", A, "--name", "mine", "--tag", "y", "--warehouse", "theirs")
     assert "loses its name base" in cli("import", "theirs").err
     assert [(run["name"], run["tags"]) for run in list_runs(Warehouse())] == [
-        ("base", []),
+        ("base", ["y"]),
         (None, ["x"]),
     ]
 

@@ -48,14 +48,13 @@ def test_a_name_goes_wherever_an_id_does(three, cli, sql):
     assert cli(*EXPORT, "--run", "base").code == 0
     assert [record["label"] for record in read_jsonl("out.jsonl")] == ["b"]
     assert [row["run_id"] for row in cli("runs", "tag:x", "--format", "json").json] == [B]
-    cli("runs", B, "--name", "aa")  # a name comes before a prefix
-    assert (cli("runs", "aa").json["run_id"], labels(sql, "run_id = run_id_of('aa')")) == (B, "b")
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["aa", "--name", "base"], "has that name"),
+        (["aa", "--name", "bb"], "taken for another"),
         (["aa", "--name", "latest"], "taken for another"),
         (["aa", "--name", "b" * 12], "taken for another"),
         (["aa", "--tag", "a b"], "no name or tag"),
@@ -80,9 +79,8 @@ def test_a_retracted_run_and_its_dependents_leave_every_default_until_restored(t
     assert [row["run_id"] for row in cli("runs", "--format", "json").json] == [B]
     assert cli("runs", "--all").out.count("retracted") == 2
     assert cli("runs", "aa").json["retracted_for"] == "wrong grader"
-    assert sql("select label from events order by 1", "--run", "aa") == [
-        {"label": "a"},
-        {"label": "c"},
+    assert sql("select label, run_status from events", "--run", "aa") == [
+        {"label": "a", "run_status": "retracted"}
     ]
     assert f"Run {A[:12]} is retracted" in cli("show", "aa").out
     for refused in ([*EXPORT, "--run", "cc"], ["sql", "select run_id_of('aa')"]):
@@ -96,21 +94,58 @@ def test_a_retracted_run_and_its_dependents_leave_every_default_until_restored(t
 
 
 def test_an_import_keeps_the_events_that_it_shares_with_a_retracted_one(cli, sql):
-    write_jsonl("bad.jsonl", [legacy_token("x"), legacy_token("y"), legacy_token("z")])
+    write_jsonl(
+        "bad.jsonl",
+        [legacy_token("x", dataset_id="bad", note=1), legacy_token("y"), legacy_token("z")],
+    )
     write_jsonl("other.jsonl", [legacy_token("x"), legacy_token("w")])
     cli("import", "bad.jsonl", "other.jsonl")
     bad, other = (row["run_id"] for row in sql("from runs order by run_number"))
+    assert sql("select label from events order by 1", "--run", other) == [
+        {"label": "w"},
+        {"label": "x"},
+    ]
+    assert len(pts.Run.open(other).df("pivotal_tokens")) == 2
     cli("runs", bad, "--retract")
     assert labels(sql) == labels(sql, f"run_id = '{other}'") == "wx"
     storage = pts.EventStorage("warehouse")
     assert [event.label for event in storage.filter(run_id=other)] == ["x", "w"]
-    assert storage.get(pts.from_any_record(legacy_token("x")).event_id).label == "x"
+    own = pts.from_any_record(legacy_token("x"))
+    assert storage.get(own.event_id).to_dict() == own.to_dict()
     assert cli("compact", "--drop", bad, "--to", "copy").code == 0
     assert [event.label for event in pts.EventStorage("copy").filter(run_id=other)] == ["x", "w"]
     write_jsonl("mended.jsonl", [legacy_token("y", prob_before=0.5)])
     assert "1 added" in cli("import", "mended.jsonl").out
     assert "stored some of these events again" in cli("runs", bad, "--restore").error
     assert cli("verify").code == cli("verify", "--warehouse", "copy").code == 0
+
+
+def test_an_imported_export_outlives_the_search_that_it_came_from(every_run, cli):
+    run_id = every_run()["token"]
+    cli(*EXPORT, "--run", run_id)
+    cli("import", "out.jsonl")
+    cli("runs", run_id, "--retract")
+    cli("compact", "--keep", "latest", "--to", "copy")
+    assert cli("verify", "--warehouse", "copy").code == 0
+    for folder in ("warehouse", "copy"):
+        events = pts.EventStorage(folder).filter(run_id="latest")
+        assert [event.to_dict() for event in events] == read_jsonl("out.jsonl")
+
+
+def test_a_retraction_takes_the_runs_that_read_it_among_others(every_run, cli, sql):
+    run_ids = every_run()
+    assert {row["kind"] for row in sql("from runs", "--run", run_ids["audit"])} == {
+        "audit",
+        "import",
+    }
+    (paired,) = sql("select events.run_id from pairs join events using (event_id) limit 1")
+    for run_id in (paired["run_id"], run_ids["enrich"]):
+        cli("runs", run_id, "--retract")
+    hidden = {row["run_id"] for row in sql("from runs where status = 'retracted'")}
+    assert {run_ids["pairs"], run_ids["link"]} < hidden
+    assert run_ids["token"] not in hidden
+    assert cli("import", "warehouse", "--warehouse", "merged").code == 0
+    assert cli("verify", "--warehouse", "merged").code == 0
 
 
 def test_the_list_gives_what_differs_and_folds_a_study(cli):
@@ -174,6 +209,8 @@ def test_an_open_connection_sees_later_runs_and_a_transaction_does_not(cli):
     connection.begin()
     assert connection.execute(query).fetchall() == [(1, "a")]
     store("warehouse", B, [token("b")])
+    for _ in range(20):
+        assert cursor.execute(query).fetchall() == [(2, "b")]
     assert connection.execute(query).fetchall() == [(1, "a")]
     connection.commit()
     assert relation.fetchall() == cursor.execute(query).fetchall() == [(2, "b")]
