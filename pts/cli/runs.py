@@ -88,7 +88,7 @@ def _change(warehouse: Warehouse, run_ids: Sequence[str], changes: dict[str, Any
         ]
         print(f"Run {run_id[:12]} is {'; '.join(filter(None, parts)) or 'without a name or tag'}.")
     if others := sorted((before ^ index.retracted) - set(run_ids)):
-        print(f"So is what was made from it: {' '.join(run_id[:12] for run_id in others)}")
+        print(f"So are the runs that read it: {' '.join(run_id[:12] for run_id in others)}")
 
 
 def _print(rows: Sequence[Row], form: Format, show_all: bool) -> None:

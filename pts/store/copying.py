@@ -78,7 +78,7 @@ def copy_runs(
     segments = [segment for segment in source.segments() if segment.run_id in run_ids]
     for problem in verify(source, run_ids).problems[:1]:  # new hashes would vouch for the damage
         raise PtsError(
-            f"{problem.file} {problem.description}; restore it, or leave its run out of a copy with `pts compact --drop`"
+            f"{problem.file} {problem.description}; restore it, or use `pts compact --drop`"
         )
     for segment in (segment for segment in segments if segment.table not in TABLES):
         raise PtsError(f"{source.path} has a table {segment.table} of a newer pts; upgrade")

@@ -129,7 +129,9 @@ def test_an_imported_export_outlives_the_search_that_it_came_from(every_run, cli
     assert cli("verify", "--warehouse", "copy").code == 0
     for folder in ("warehouse", "copy"):
         events = pts.EventStorage(folder).filter(run_id="latest")
-        assert [event.to_dict() for event in events] == read_jsonl("out.jsonl")
+        assert [event.to_dict() for event in events] == [
+            pts.from_any_record(r).to_dict() for r in read_jsonl("out.jsonl")
+        ]
 
 
 def test_a_retraction_takes_the_runs_that_read_it_among_others(every_run, cli, sql):
@@ -259,7 +261,7 @@ def test_a_damaged_run_stops_only_what_needs_it(harm, cli, sql):
     store("warehouse", B, [token("b")])
     HARMS[harm](files_of(A, but=["runs"]))
     assert labels(sql, f"run_id = '{B}'") == labels(sql, "run_id = run_id_of('latest')") == "b"
-    assert cli(*EXPORT, "--run", B).code == cli("report", B).code == 0
+    assert cli(*EXPORT, "--run", B).code == cli("report", "--run", B).code == 0
     store("warehouse", C, [token("c")])
     for needs_it in (["sql", "select count(label) from pivotal_tokens"], EXPORT, ["report"]):
         assert f"run {A[:12]} is damaged" in cli(*needs_it).error
