@@ -37,6 +37,15 @@ class Label(NamedTuple):
 class Origin(NamedTuple):
     kind: str | None = None
     source_run_id: str | None = None
+    linked: Sequence[str] | None = None
+    """The runs that a link was told to read."""
+
+    @property
+    def sources(self) -> set[str]:
+        return set(filter(None, [self.source_run_id, *(self.linked or ())]))
+
+
+_ORIGIN = ("kind", "source_run_id", "if(kind = 'link', settings ->> '$.runs[*]', null) as linked")
 
 
 def run_index(warehouse: Warehouse) -> "RunIndex":
@@ -76,7 +85,7 @@ class RunIndex:
     @cached_property
     def origins(self) -> dict[str, Origin]:
         first = {segment.run_id: segment for segment in reversed(self.by_table["runs"])}
-        rows = {row["run_id"]: row for row in self._read(first.values(), Origin._fields)}
+        rows = {row["run_id"]: row for row in self._read(first.values(), _ORIGIN)}
         return {
             run_id: Origin(*map(rows.get(run_id, {}).get, Origin._fields))
             for run_id in self.run_ids
@@ -99,8 +108,8 @@ class RunIndex:
     def with_sources(self, run_ids: Iterable[str]) -> set[str]:
         found = set(run_ids)
         for run_id, origin in reversed(self.origins.items()):  # a source is the older
-            if run_id in found and origin.source_run_id:
-                found.add(origin.source_run_id)
+            if run_id in found:
+                found |= origin.sources
         return found
 
     def with_dependents(self, run_ids: Iterable[str]) -> set[str]:
@@ -124,8 +133,8 @@ class RunIndex:
 
     def may_read_any(self, run_id: str) -> bool:
         """Whether it can be of several runs, which its manifest does not name."""
-        kind, source = self.origins.get(run_id, Origin())
-        return kind in ("link", "append") or (kind in ADDS_TO_SOURCE and not source)
+        origin = self.origins.get(run_id, Origin())
+        return origin.kind == "append" or (origin.kind in ADDS_TO_SOURCE and not origin.sources)
 
     def find(self, name: str) -> str:
         """Return the id for a name, a unique prefix of an id, or `latest`."""

@@ -227,7 +227,7 @@ def files_of(run_id, but=()):
 def test_a_query_on_one_run_opens_no_file_of_another(every_run):
     run_ids = every_run()
     views = ["findings", "where_decided", "success_curves", "rollouts", "events", "decisions"]
-    wanted = [(run_ids["all"], view) for view in views]
+    wanted = [(run_ids["all"], view) for view in (*views, "sentences")]
     wanted += [
         (run_ids["sweep"], view) for view in ("accuracy_heatmap", "repair_damage", "survival")
     ]
@@ -272,6 +272,18 @@ def test_a_damaged_run_stops_only_what_needs_it(harm, cli, sql):
     assert cli("compact", "--drop", A, "--to", "copy").code == 0
     assert cli("runs", A, "--retract").code == cli("verify").code == 0
     assert labels(sql) == "bc"
+
+
+def test_a_run_is_linked_and_read_though_another_is_damaged(every_run, cli, sql):
+    run_ids = every_run()
+    chains = "select * exclude (run_id) from chains where run_id = run_id_of('{}') order by all"
+    expected = sql(chains.format(run_ids["all"]))
+    for file in files_of(run_ids["token"], but=["runs", "run_labels"]):
+        file.write_bytes(b"PAR1")
+    linked = cli("link", "--run", run_ids["all"])
+    assert linked.code == 0 and "2 links" in linked.out
+    assert sql(chains.format("latest"), "--run", "latest") == expected != []
+    assert "is damaged" in cli("link").error
 
 
 def test_a_damaged_manifest_is_a_damaged_run(three, cli, sql):
