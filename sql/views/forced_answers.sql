@@ -34,7 +34,7 @@ select
     runs.status as run_status,
     point.trace_id,
     point.sentence_index,
-    trace_text(traces, point.token_start, point.token_end) as label,
+    texts.label,
     point.token_start,
     point.token_end,
     n as rollouts,
@@ -44,6 +44,7 @@ select
     batches.answer,
     batches.answer_share
 from stored.forced_points as point
+left join _span_texts('stored.forced_points') as texts using (run_id, trace_id, token_start, token_end)
 inner join stored.read_traces as traces
     on traces.reader_id = point.run_id and traces.trace_id = point.trace_id
 inner join batches

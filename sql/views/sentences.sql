@@ -6,12 +6,13 @@ select
     sentence.trace_id,
     traces.question_index,
     sentence.sentence_index,
-    trace_text(traces, sentence.token_start, sentence.token_end) as label,
+    texts.label,
     sentence.token_start,
     sentence.token_end,
     sentence.samples is not null as is_measured,
     anchors.event_id
 from stored.sentences as sentence
+left join _span_texts('stored.sentences') as texts using (run_id, trace_id, token_start, token_end)
 left join stored.read_traces as traces
     on traces.reader_id = sentence.run_id and traces.trace_id = sentence.trace_id
 left join stored.thought_anchor as anchors

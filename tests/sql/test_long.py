@@ -48,3 +48,12 @@ def test_each_token_of_a_long_text_gets_its_own_characters():
         assert connection.execute(query, ["Prompt…" + "".join(tokens), offsets]).fetchall() == [
             (tokens,)
         ]
+
+
+def test_a_sentences_label_is_its_part_of_the_trace(every_run, sql):
+    every_run()
+    for view in ("sentences", "forced_answers"):
+        rows = sql(f"""
+            select label, trace_text(traces, token_start, token_end) as text
+            from {view} inner join traces using (trace_id)""")
+        assert len(rows) > 2 and all(row["label"] == row["text"] is not None for row in rows)
