@@ -135,7 +135,7 @@ def test_an_interrupted_run_resumes_to_the_uninterrupted_result(cli, sql, monkey
     batches.clear()
     stops += [3, len(whole) * 2 // 3]
     assert cli(*flags, "--batch-size", 16).code == 130
-    assert sql("select status, error from runs") == [{"status": "failed", "error": "interrupted"}]
+    assert sql("select status, error from runs") == [{"status": "interrupted", "error": None}]
     assert cli(*flags).code == 130
     assert "Resuming" in cli(*flags).err
     assert batches == whole
@@ -159,7 +159,7 @@ main(sys.argv[1:])
         [sys.executable, "-c", program, "run", *markov_flags], capture_output=True
     )
     assert done.returncode == (-9 if how == signal.SIGKILL else 130), done.stderr
-    status = "running" if how == signal.SIGKILL else "failed"
+    status = "running" if how == signal.SIGKILL else "interrupted"
     assert sql("select run_status, count(*) as n from rollouts group by all") == [
         {"run_status": status, "n": 3 * 50}
     ]

@@ -39,7 +39,7 @@ PROGRAM = """
 import json, pathlib, pts
 from pts.schema.events import HunchEvent, PivotalTokenEvent
 from pts.schema.records import Manifest
-from pts.store.compaction import compact
+from pts.store.copying import compact
 from pts.store.run_writer import RunWriter
 from pts.store.verification import verify
 from pts.store.warehouse import Warehouse
