@@ -45,7 +45,9 @@ Needs = Collection[tuple[str, str]]
 def runs_needed(warehouse: Warehouse) -> Needs:
     """An import needs no run for the events that it shares, since a copy gives it its own."""
     index = run_index(warehouse)
-    needs = {(run_id, source) for run_id, origin in index.origins.items() for source in origin.sources}
+    needs = {
+        (run_id, source) for run_id, origin in index.origins.items() for source in origin.sources
+    }
     references = [r for r in REFERENCES if r[0] not in ("memberships", "assessments", "runs")]
     references += _LOOSE_REFERENCES
     tables = {*EVENTS, "traces", "runs", *(rows.split()[0] for rows, *_ in references)}
