@@ -8,11 +8,12 @@ from pts.sql import literal
 _SCHEMA_TYPE = "map(varchar, struct(name varchar, type varchar, default_value varchar))"
 
 
-def scan(table: Table, files: Sequence[str], *, with_filename: bool = False) -> str:
+def scan(table: Table, files: Sequence[str], *, rows: int = 0, with_filename: bool = False) -> str:
     """Return a query for the rows of `files`, with the table's columns even if there are none.
 
     A segment from before a column was declared gives null for it. Stating the schema does that
-    without `union_by_name`, which would open every file each time that a view is bound.
+    without `union_by_name`, which would open every file each time that a view is bound. Having opened
+    none, DuckDB takes every table for one row, and so needs their `rows` to plan a join.
     """
     kinds = {**table.columns, **({"filename": "varchar"} if with_filename else {})}
     if not files:
@@ -27,6 +28,7 @@ def scan(table: Table, files: Sequence[str], *, with_filename: bool = False) -> 
         for name, kind in table.columns.items()
     )
     options = f"schema = '{{{schema}}}'::{_SCHEMA_TYPE}, hive_partitioning = false"
+    options += f", explicit_cardinality = {rows}" if rows else ""
     return f"select {columns} from read_parquet({_paths(files)}, {options})"
 
 

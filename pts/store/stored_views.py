@@ -220,7 +220,8 @@ class StoredViews:
     def _scan(self, table: Table, run_ids: Collection[str]) -> str:
         damaged = {segment.path for segment in self._damaged}
         sound = [s for s in self._own(table, run_ids) if s.path not in damaged]
-        return scan(table, list(map(self._warehouse.file, sound)))
+        files = list(map(self._warehouse.file, sound))
+        return scan(table, files, rows=sum(segment.rows for segment in sound))
 
     def _failing(self, table: Table, run_ids: Collection[str], column: str = "") -> list[str]:
         damaged = {s.run_id: s for s in self._damaged if s.table == table.name}

@@ -4,11 +4,19 @@
 -- Last come those of Thought Branches, which are null unless 10 rollouts stand behind them.
 create or replace view sentence_importance as
 with sides as (
-    select run_id, trace_id, sentence_index, purpose, samples, cosines, closest_cosines,
+    -- The question is joined here, or DuckDB may first match rollouts by their prefix alone.
+    select
+        sentence.*,
+        traces.question_index,
+        -- A grader of the user's own names no answers, so its answers are right and wrong.
+        contains(runs.settings ->> 'oracle', ':') as is_own_grader,
         unnest([true, false]) as is_before,
-        unnest([before_prefix_id, after_prefix_id]) as prefix_id
-    from stored.sentences
-    where samples is not null
+        unnest([sentence.before_prefix_id, sentence.after_prefix_id]) as prefix_id
+    from stored.sentences as sentence
+    inner join stored.read_traces as traces
+        on traces.reader_id = sentence.run_id and traces.trace_id = sentence.trace_id
+    inner join runs on runs.run_id = sentence.run_id
+    where sentence.samples is not null
 ),
 answered as (
     select
@@ -23,17 +31,13 @@ answered as (
             coalesce(rollout.canonical_answer, rollout.answer)
         end as wrong_answer
     from sides
-    inner join stored.read_traces as traces
-        on traces.reader_id = sides.run_id and traces.trace_id = sides.trace_id
     inner join stored.rollouts as rollout
         on rollout.run_id = sides.run_id
-        and rollout.question_index = traces.question_index
+        and rollout.question_index = sides.question_index
         and rollout.prefix_id = sides.prefix_id
         and rollout.purpose = sides.purpose
         and rollout.sample_index < sides.samples
-    inner join runs on runs.run_id = sides.run_id
-    -- A grader of the user's own names no answers, so its answers are right and wrong.
-    where rollout.answer is not null or contains(runs.settings ->> 'oracle', ':')
+    where rollout.answer is not null or sides.is_own_grader
 ),
 by_answer as (
     select

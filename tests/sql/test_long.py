@@ -1,6 +1,7 @@
 """Views whose quick forms work in pieces, on rows that cross the pieces' edges."""
 
 import random
+import re
 from collections import Counter
 from itertools import accumulate
 
@@ -57,3 +58,10 @@ def test_a_sentences_label_is_its_part_of_the_trace(every_run, sql):
             select label, trace_text(traces, token_start, token_end) as text
             from {view} inner join traces using (trace_id)""")
         assert len(rows) > 2 and all(row["label"] == row["text"] is not None for row in rows)
+
+
+def test_duckdb_is_told_each_tables_size_to_plan_joins_by():
+    events = [loop_event(pts.ReadoutEvent, f"e{n}", loop_index=n) for n in range(1, 38)]
+    store("warehouse", "r", events)
+    ((_, plan),) = pts.connect().sql("explain (format json) from stored.readout").fetchall()
+    assert set(re.findall(r'"Estimated Cardinality": "(\d+)"', plan)) == {"37"}
