@@ -1,5 +1,7 @@
 """SQL that reads segments."""
 
+import json
+import os
 from collections.abc import Sequence
 
 from pts.schema.tables import Table
@@ -12,8 +14,8 @@ def scan(table: Table, files: Sequence[str], *, rows: int = 0, with_filename: bo
     """Return a query for the rows of `files`, with the table's columns even if there are none.
 
     A segment from before a column was declared gives null for it. Stating the schema does that
-    without `union_by_name`, which would open every file each time that a view is bound. Having opened
-    none, DuckDB takes every table for one row, and so needs their `rows` to plan a join.
+    without `union_by_name`, which would open every file each time that a view is bound.
+    DuckDB then takes each table for one row, so it needs `rows` to plan a join.
     """
     kinds = {**table.columns, **({"filename": "varchar"} if with_filename else {})}
     if not files:
@@ -33,9 +35,14 @@ def scan(table: Table, files: Sequence[str], *, rows: int = 0, with_filename: bo
 
 
 def _paths(files: Sequence[str]) -> str:
-    """DuckDB takes a struct's path as it is. A plain one is a glob, so st[1]/ would read st1/."""
-    paths = ", ".join(map(literal, files))
-    return f"list_transform([{paths}], lambda path: {{filename: path}})"
+    """DuckDB takes a struct's path as it is. A plain one is a glob, so st[1]/ would read st1/.
+
+    Each query binds this list again, which is quicker for one short text than for many long ones.
+    """
+    start = os.path.commonprefix(list(files))  # noqa: RUF071 (commonpath would respell it)
+    ends = literal(json.dumps([file.removeprefix(start) for file in files]))
+    path = f"{literal(start)} || ending"
+    return f"list_transform({ends}::json::varchar[], lambda ending: {{filename: {path}}})"
 
 
 def _run_id_in_name(files: Sequence[str]) -> dict[str, str]:
