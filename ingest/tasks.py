@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -57,6 +58,8 @@ class Task(BaseModel):
 
 def read_task_records(source: str, change: Callable[[Record], Iterable[Any]]) -> Iterator[Any]:
     """Stream `change` of each record, naming the line of any that it refuses."""
+    if Path(source, "depth_test.jsonl").exists():
+        raise PtsError(f"{source} holds several task files; name one, such as its test.jsonl")
     for index, entry in enumerate(read_source(source)):
         try:
             if not isinstance(entry.value, dict):

@@ -7,6 +7,7 @@ from typing import Any
 from pts import sql
 from pts.cli.formats import Format, print_rows
 from pts.errors import PtsError
+from pts.reports.captions import lens_target
 from pts.store.catalog import open_views
 from pts.store.duck import fetch
 from pts.store.warehouse import Warehouse
@@ -18,6 +19,7 @@ _MOST_COLUMNS = 16
 _CELLS = """
     select *, _percent(final_accuracy) as percent from accuracy_heatmap where run_id = $1
     order by condition, task_depth, loop_index"""
+_LENS = sql.query("lens", "reports").replace("$chosen", "run_id = $1")
 _TABLES = {
     "One answer per example": "loop_answers",
     "Real early stopping": "loop_stops",
@@ -36,17 +38,16 @@ def print_loop_report(warehouse: Warehouse, run_id: str) -> None:
         raise PtsError(f"run {run_id[:12]} has no per-loop readouts; `pts runs` lists the others")
     print(printable(f"Run {run_id[:12]} is {cells[0]['run_status']}, in {warehouse.path}"))
     wanted = [name for name, is_there in parts.items() if is_there]
-    tables = dict(
-        zip(wanted, _fetched(warehouse, run_id, list(map(sql.query, wanted))), strict=True)
-    )
+    queries = [_LENS if name == "loop_lens" else sql.query(name) for name in wanted]
+    tables = dict(zip(wanted, _fetched(warehouse, run_id, queries), strict=True))
     is_sweep = not (parts["loop_answers"] or parts["loop_stops"])
     for condition, rows in groupby(cells if is_sweep else (), key=lambda cell: cell["condition"]):
         suffix = f", for {printable(condition)}" if condition else ""
         print(f"\nFinal answer right (%), by task depth and loop{suffix}:")
         _print_heatmap(list(rows), {"task_depth": "depth", "examples": "tasks"})
     if lens := tables.get("loop_lens"):
-        print("\nThe lens is right (%), by layer and loop:")
-        _print_heatmap([cell for cell in lens if cell["percent"] is not None], {"layer": "layer"})
+        print(f"\nThe lens reads {lens_target(lens)} (%), by layer and loop:")
+        _print_heatmap(lens, {"layer": "layer"})
     for title, query in _TABLES.items():
         if found := tables.get(query):
             print(f"\n{title}:")

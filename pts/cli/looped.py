@@ -141,7 +141,7 @@ def sweep(
             raise PtsError(f"{flag_of(name)} is for --dataset, and not for --tasks")
         source = TaskSource(name=tasks, terminal=terminal, limit=limit)
     elif terminal or settings.loops is None:
-        raise PtsError("--dataset needs --loops, and takes no --terminal")
+        raise PtsError(f"--dataset {'takes no --terminal' if terminal else 'needs --loops'}")
     else:
         questions = DataSettings.checked(**reading).model_dump(include=set(QUESTION_FLAGS))
         source = TaskSource(name=questions.pop("dataset"), limit=limit, questions=questions)

@@ -9,6 +9,7 @@ from pts.cli.data import refuse_to_overwrite
 from pts.cli.options import Text, Whole, option
 from pts.errors import PtsError
 from pts.runners.fields import parse_numbers
+from pts.schema.ids import digest
 from pts.text import count_of, printable
 
 Record = dict[str, Any]
@@ -81,7 +82,7 @@ def steps(
     output: OutputOption = None,
     dry_run: DryRunOption = False,
 ) -> None:
-    """Write each task again with the same table and start, once for each step count.
+    """Write each table and start again, once for each step count.
 
     \b
     Example:
@@ -93,8 +94,9 @@ def steps(
 
     def variants(record: Record) -> list[Record]:
         made = [with_steps(record, count) for count in numbers]
-        is_new = made[0]["example_id"] not in seen  # the input may hold variants already
-        seen.add(made[0]["example_id"])
+        question = digest(made[0]["prompt"])  # the input may ask a table at several depths already
+        is_new = question not in seen
+        seen.add(question)
         return made if is_new else []
 
     _transform(source, output, variants, dry_run=dry_run)

@@ -103,9 +103,10 @@ def compact(
     """
     from pts.store import copying
 
-    run_ids, before, after = copying.compact(
-        Warehouse.open(warehouse_path), to, keep or (), drop or ()
-    )
+    warehouse = Warehouse.open(warehouse_path)
+    run_ids, before, after = copying.compact(warehouse, to, keep or (), drop or ())
     print(printable(f"{to} holds the rows of {count_of(before, 'segment')} in {after:,}."))
     if keep or drop:
-        print(f"It has {count_of(len(run_ids), 'run')}: {' '.join(r[:12] for r in run_ids)}")
+        retracted = run_index(warehouse).retracted
+        listed = " ".join(r[:12] + " (retracted)" * (r in retracted) for r in run_ids)
+        print(f"It has {count_of(len(run_ids), 'run')}: {listed}")

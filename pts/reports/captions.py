@@ -1,5 +1,8 @@
 """The captions that depend on an exhibit's rows."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from pts.reports.queries import Row
 from pts.text import count_of
 
@@ -63,6 +66,17 @@ def about_heatmap(rows: list[Row]) -> str:
         if rows[0]["held_out_depth"] is None
         else "Orange bars mark any depths and loops that training never had.",
         max(loops) - min(loops) >= len(loops) and "Loops with no readout have no column.",
+    )
+
+
+def lens_target(rows: Sequence[Mapping[str, Any]]) -> str:
+    return "that loop's own step" if rows[0]["is_of_steps"] else "the right answer"
+
+
+def about_lens(rows: list[Row]) -> str:
+    return (
+        f"The percent of examples in which the logit lens reads {lens_target(rows)}. "
+        "A readout is not an effect."
     )
 
 

@@ -29,6 +29,7 @@ CHARTS: dict[str, Spec] = {
     "suppression": inside_charts.suppression(),
     "heads": inside_charts.heads(),
     "heatmap": loop_charts.heatmap(),
+    "lens": loop_charts.lens(),
     "repair": loop_charts.repair(),
     "survival": loop_charts.survival(),
     "margins": loop_charts.margins(),
@@ -238,9 +239,15 @@ OF_A_RUN = (
     _view("bank_conditions", "By condition", "samples"),
     _view("single_answer_accuracy", "One answer per example", "readout"),
     _view("stop_summary", "Real early stopping", "readout"),
+    replace(
+        _view("stop_cohorts", "Stopping by cohort of step counts", "readout"),
+        query="select cohort, * exclude (cohort, run_status) from stop_cohorts "
+        "where $chosen and cohort is not null order by all",
+    ),
     _view("questions", "Questions", "questions"),
 )
 OF_A_SWEEP = (
+    _view("looping_cost", "Beside the base model"),
     _looped(
         "heatmap",
         "Final answer right, by task depth and loop",
@@ -265,6 +272,8 @@ OF_A_SWEEP = (
         "Its logit less the best other one. Under 1 counts as fragile, and 0 or less as wrong.",
         "margins",
     ),
+    _looped("lens", "The lens, by layer and loop", captions.about_lens, "lens"),
+    _view("direct_vs_coda", "The direct head against the coda"),
     _view("sweep_summary", "Over all depths"),
     _view("depth_summary", "By depth"),
 )

@@ -17,36 +17,49 @@ _LINE = {"type": "line", "point": {"size": 22}, "invalid": "break-paths-show-dom
 _STRETCH = {"field": "stretch"}
 _ROLES = {"candidate": BLUE, "control": ORANGE, "shortcut": "#111827", "other": "#9ca3af"}
 _SHAPES = ("circle", "square", "cross", "diamond")
+_CELL_AXIS = {"labelAngle": 0, "labelOverlap": "greedy", "labelSeparation": 4, "ticks": False}
+_LOOP = ordinal("loop_index", "loop", axis=_CELL_AXIS)
 
 
-def heatmap() -> Spec:
-    axis = {"labelAngle": 0, "labelOverlap": "greedy", "labelSeparation": 4, "ticks": False}
-    x = ordinal("loop_index", "loop", axis=axis)
-    y = ordinal("task_depth", "task depth", axis=axis)
+def _cells(y: Spec, hover: list[Spec]) -> list[Spec]:
+    """Accuracy by loop, as a colour and as a figure."""
     colour = {"scale": {"domain": [0, 1], "scheme": "cividis"}, "legend": {"format": "%"}}
-    hover = tooltip(
-        "task_depth", "loop_index", "accuracy", "examples", "held_out_depth", "held_out_loop"
-    )
     figure = {
         "type": "text",
         "fontSize": 10,
         "color": {"expr": "datum.accuracy > 0.55 ? 'black' : 'white'"},
         "opacity": {"expr": "bandwidth('x') < 19 ? 0 : 1"},
     }
+    return [
+        layer("rect", x=_LOOP, y=y, color=number("accuracy", "accuracy", **colour), tooltip=hover),
+        layer(figure, x=_LOOP, y=y, text={"field": "percent"}, tooltip=hover),
+    ]
+
+
+def lens() -> Spec:
+    y = ordinal("layer", "layer", axis=_CELL_AXIS, sort="descending")
+    hover = tooltip("layer", "loop_index", "accuracy", "examples")
+    return {"height": {"step": 22}, "usermeta": {"margin": 75}, "layer": _cells(y, hover)}
+
+
+def heatmap() -> Spec:
+    x, y = _LOOP, ordinal("task_depth", "task depth", axis=_CELL_AXIS)
+    hover = tooltip(
+        "task_depth", "loop_index", "accuracy", "examples", "held_out_depth", "held_out_loop"
+    )
     marked = {"type": "rect", "color": ORANGE}
     word = {"type": "text", "color": "#a34700", "fontSize": 11, "text": "held out"}
     return {
         "height": {"step": 22},
         "usermeta": {"margin": 75},
         "layer": [
-            layer("rect", x=x, y=y, color=number("accuracy", "accuracy", **colour), tooltip=hover),
+            *_cells(y, hover),
             layer(
                 {"type": "rect", "fill": None, "stroke": "white", "strokeWidth": 1.5},
                 "datum.loop_index == datum.task_depth",
                 x=x,
                 y=y,
             ),
-            layer(figure, x=x, y=y, text={"field": "percent"}, tooltip=hover),
             layer(marked | {"y": -7, "y2": -3}, "datum.held_out_loop", x=x),
             layer(
                 marked | {"x": {"expr": "width + 3"}, "x2": {"expr": "width + 7"}},

@@ -1,6 +1,7 @@
 -- One row per example and row of a table of first_run_id, first_condition, second_run_id and
 -- second_condition. A pair is_paired if its sides have the same examples, loops, prompts and targets.
-create or replace macro _paired_examples(pairs) as table
+-- run_ids, unless null, is a constant list of the runs in it, so that no other run's files are opened.
+create or replace macro _paired_examples(pairs, run_ids) as table
 with numbered as materialized (
     select *, row_number() over () as pair
     from query_table(pairs)
@@ -11,6 +12,7 @@ earlier as (
     inner join stored.readout as readout
         on readout.run_id = numbered.first_run_id
         and readout.condition is not distinct from numbered.first_condition
+    where run_ids is null or list_contains(run_ids, readout.run_id)
 ),
 later as (
     select numbered.pair, readout.*
@@ -18,6 +20,7 @@ later as (
     inner join stored.readout as readout
         on readout.run_id = numbered.second_run_id
         and readout.condition is not distinct from numbered.second_condition
+    where run_ids is null or list_contains(run_ids, readout.run_id)
 ),
 examples as (
     select
@@ -44,6 +47,11 @@ examples as (
         and later.example_id = earlier.example_id
         and later.loop_index = earlier.loop_index
     group by all
+),
+outcomes as materialized (
+    select run_id, run_status, condition, example_id, graph_id, trajectory_correct, nominal_final_correct, correct_prefix_length
+    from example_outcomes
+    where run_ids is null or list_contains(run_ids, run_id)
 )
 select
     numbered.* exclude (pair),
@@ -63,11 +71,11 @@ from examples
 inner join numbered on numbered.pair = examples.pair
 left join runs as first_manifest on first_manifest.run_id = numbered.first_run_id
 left join runs as second_manifest on second_manifest.run_id = numbered.second_run_id
-left join (from example_outcomes where run_id in (select first_run_id from numbered)) as first
+left join outcomes as first
     on first.run_id = numbered.first_run_id
     and first.condition is not distinct from numbered.first_condition
     and first.example_id = examples.example_id
-left join (from example_outcomes where run_id in (select second_run_id from numbered)) as second
+left join outcomes as second
     on second.run_id = numbered.second_run_id
     and second.condition is not distinct from numbered.second_condition
     and second.example_id = examples.example_id;

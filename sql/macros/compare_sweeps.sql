@@ -24,7 +24,7 @@ namesakes as (
     full join (from keyed where run_id = run_id_of(second_run)) as other on other.pairing = one.pairing
 ),
 paired as (
-    from _paired_examples('namesakes')
+    from _paired_examples('namesakes', [run_id_of(first_run), run_id_of(second_run)])
 )
 select * exclude (first_run_id, second_run_id, is_paired, nominal_flips, max_target_margin_change, graph_id),
     nominal_flips,

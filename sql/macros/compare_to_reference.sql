@@ -1,5 +1,5 @@
 -- One row per other sweep and condition, and per depth if asked: checkpoints or precisions against
--- one reference. Each is named as RUN or RUN:CONDITION. By default the others are all that have the
+-- one reference. Each is named as RUN or RUN:CONDITION. others is a list, by default all that have the
 -- reference's examples, loops, prompts and targets; one that is named and has not is an error. A
 -- change is the other's value minus the reference's. low and high bound trajectory_change, with a
 -- graph as one trial.
@@ -7,6 +7,7 @@ create or replace macro compare_to_reference(reference, others := null, by_depth
 with sides as (
     select distinct run_id, condition
     from stored.readout
+    where others is null or list_contains(_runs_compared(reference, others), run_id)
 ),
 asked as (
     select reference as side, true as is_reference
@@ -64,7 +65,7 @@ by_graph as (
         sum(second_final_correct::integer - first_final_correct::integer) as answers_gained,
         count(correct_prefix_change) as prefixes,
         sum(correct_prefix_change) as prefix_change
-    from _paired_examples('rivals')
+    from _paired_examples('rivals', _runs_compared(reference, others))
     where if(
         is_paired or others is null,
         is_paired,

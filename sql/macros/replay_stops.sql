@@ -39,6 +39,10 @@ replayed as (
     select
         *,
         case
+            when policy not in ('requested_depth', 'oracle', 'stability', 'margin', 'entropy', 'stop_head', 'learned')
+                then error('choose requested_depth, oracle, stability, margin, entropy, stop_head or learned')
+            when policy in ('stop_head', 'learned') and threshold not between 0 and 1
+                then error('this threshold is a probability, between 0 and 1')
             when k < if(policy = 'stability', 2, 1) then error('k is too small for this policy')
             when k is not null and policy not in ('stability', 'oracle')
                 then error('this policy takes no k')
@@ -62,7 +66,6 @@ replayed as (
             )
             when policy = 'oracle'
                 then coalesce(next_wrong_loop, budget + 1) >= coalesce(loop_index + k, budget + 1)
-            else error('choose requested_depth, oracle, stability, margin, entropy, stop_head or learned')
         end as fires,
         concat(policy, ' at ' || threshold, ' over ' || k, ' with ' || head::varchar) as policy
     from signals

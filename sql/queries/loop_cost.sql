@@ -7,8 +7,8 @@ select
     change,
     low,
     high,
-    top_answer_share as same_answer,
-    base_top_answer_share as base_same_answer
+    top_answer_share,
+    base_top_answer_share
 from looping_cost
 where run_id = $1
 order by all

@@ -3,6 +3,13 @@
 with members as (
     select *, unnest([token_event_id, sentence_event_id]) as event_id
     from chains
+),
+-- Several runs may have linked the same events.
+once as (
+    select distinct on (event_id, latent_event_id, token_event_id, sentence_event_id) *
+    from members
+    where $chosen
+    order by run_id
 )
 select
     event_id,
@@ -35,7 +42,6 @@ select
             token_event_id,
             sentence_event_id
     ) as place
-from members
-where $chosen
+from once
 qualify place <= $most
 order by event_id, place

@@ -26,14 +26,18 @@ with examples as (
         min(loop_index) filter (final_correct) as first_final_correct_loop,
         min(loop_index) filter (final_correct and loop_index >= task_depth)
             as first_correct_at_or_after_depth,
-        -- An example that stopped short of its depth is judged where it stopped.
-        bool_or(final_correct) filter (coalesce(
-            is_output,
-            loop_index = task_depth
-            or (stopped and loop_index < task_depth)
-            or (latency_seconds is not null and loop_index < task_depth)
-            or valid_answer is not null
-        )) as nominal_final_correct,
+        -- A plain question, or an example that stopped short of its depth, is judged where it ended.
+        if(
+            any_value(task_depth) = 1 and count(intermediate_correct) + count(is_output) = 0,
+            arg_max(final_correct, loop_index),
+            bool_or(final_correct) filter (coalesce(
+                is_output,
+                loop_index = task_depth
+                or (stopped and loop_index < task_depth)
+                or (latency_seconds is not null and loop_index < task_depth)
+                or valid_answer is not null
+            ))
+        ) as nominal_final_correct,
         bool_or(final_correct and loop_index < task_depth) filter (valid_answer is null)
             as early_final_match,
         arg_max(final_correct, loop_index) as last_correct,

@@ -1,18 +1,21 @@
 -- One row per run, model, condition and example, with the answer that counts. For a looped model
--- that is its output, its real stop, or else the loop at the task's depth. For a bank or a search,
--- accuracy is the share of a question's graded samples, or of its baseline, that are right,
--- and samples is their number.
+-- that is its output, its real stop, or else the loop at the task's depth. A plain question, of depth 1
+-- and with no steps, takes the last loop. For a bank or a search, accuracy is the share of a question's
+-- graded samples, or of its baseline, that are right, and samples is their number.
 create or replace view scored_examples as
 with answers as (
     select *
     from stored.readout
-    where coalesce(is_output, valid_answer is not null or loop_index = task_depth)
+    where coalesce(is_output, valid_answer is not null or (loop_index = task_depth and task_depth > 1))
         and stopped is null
     union all
     select *
     from stored.readout
-    where stopped is not null
-    qualify loop_index = max(loop_index) over (partition by run_id, model_id, condition, example_id)
+    where stopped is not null or (task_depth = 1 and is_output is null and valid_answer is null)
+    window example as (partition by run_id, model_id, condition, split, family, example_id)
+    qualify loop_index = if(
+        stopped is null and count(intermediate_correct) over example > 0, 1, max(loop_index) over example
+    )
 ),
 by_question as (
     select run_id, question_index, avg(success::integer) as accuracy, count(success) as samples

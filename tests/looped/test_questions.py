@@ -66,6 +66,17 @@ def test_the_cost_of_looping_equals_that_of_an_unrolled_model(cli, llamas, flags
         expected = [now.sum() / 12, then.sum() / 12, (now & ~then).sum(), (then & ~now).sum()]
         expected += [-ours[range(12), golds].mean(), ours.argmax(1).bincount().max() / 12]
         assert row == pytest.approx([value.item() for value in expected], abs=1e-4)
+    latest = "where run_id = run_id_of('latest')"
+    assert rows(f"select avg(accuracy), avg(nll) from scored_examples {latest}") == [
+        pytest.approx((found[1][0], found[1][4]))
+    ]
+    assert found[0][4] != pytest.approx(found[1][4])
+    assert "Beside the base model" in written_report(cli)
+
+
+def written_report(cli):
+    assert cli("report", "latest", "--output", "report.md").code == 0
+    return Path("report.md").read_text(encoding="utf-8")
 
 
 def test_what_cannot_be_scored_is_refused(cli, llamas):
@@ -112,3 +123,13 @@ def test_the_lens_equals_the_hidden_states_of_an_unrolled_model(cli, llamas):
     for loop, layer, accuracy in summary:
         chosen = [expected[str(n), loop, layer][2:5].argmax().item() for n in range(3)]
         assert accuracy == chosen.count((0, 2)[loop - 1]) / 3
+
+
+def test_the_lens_has_no_figure_for_a_loop_past_the_last_step(cli, llamas):
+    toys.save(toys.random_model("llama"), "m")
+    write_jsonl("t.jsonl", [{"prompt": PROMPTS[0], "answers": ANSWERS, "step_targets": ["w2"]}])
+    printed = cli(*LOOPED, "--tasks", "t.jsonl", "--lens").out
+    heading = printed.partition("own step (%), by layer and loop:\n")[2].splitlines()[0]
+    assert heading.split() == ["layer", "1"]
+    assert rows("select _percent(null), _percent(0.001), _percent(0.999)") == [(None, 1, 99)]
+    assert "The lens, by layer and loop" in written_report(cli)

@@ -68,6 +68,16 @@ def test_a_step_variant_equals_the_published_one(cli, outside_data):
     )
 
 
+def test_a_table_that_is_asked_at_several_depths_gives_its_variants_once(cli):
+    sizes = ["--train-rows", 1, "--test-rows", 6, "--depths", "1-3"]
+    cli("tasks", "pointer", "--seed", 61, "--cyclic", "--output", "cyclic", *sizes)
+    steps = ["tasks", "steps", "--steps", "4-5", "--output", "v.jsonl", "--input"]
+    assert "name one" in cli(*steps, "cyclic").error
+    cli(*steps, "cyclic/test.jsonl")
+    prompts = [record["prompt"] for record in read_jsonl("v.jsonl")]
+    assert len(prompts) == len(set(prompts)) == 4
+
+
 def test_a_dry_run_or_a_bad_depth_writes_nothing(cli):
     assert (
         "Steps: 2" in cli("tasks", "pointer", "--seed", 1, "--output", "t", "--dry-run", *SMALL).out

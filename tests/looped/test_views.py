@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.samples import write_jsonl
+import pts
+from tests.samples import loop_event, store, write_jsonl
 
 HEADER = "example_id,task_depth,loop,prediction,intermediate_target,final_target,final_margin"
 MISSING, WRONG, RIGHT, TIED = range(4)  # a tie that argmax decides for the target
@@ -311,6 +312,8 @@ def test_replays_stay_apart_and_check_their_arguments(story, sql, cli):
         "'learned', 0.5",
     ):
         assert "Invalid Input" in cli("sql", f"from replay_stops({arguments})").error
+    assert "choose requested_depth" in cli("sql", "from replay_stops('luck', 0.5)").error
+    assert "a probability" in cli("sql", "from replay_stops('learned', 50, head := range(6))").error
 
 
 def assert_published(rows, path, keys, renamed=()):
@@ -417,3 +420,16 @@ def test_published_predictions_import(cli, sql, outside_data):
     ]
     assert rows[1]["seed"] == 9379166748309299378
     assert len(sql("from single_answer_accuracy")) == 4
+
+
+@pytest.mark.parametrize(("step", "judged"), [(None, False), (True, True)])
+def test_a_plain_question_is_judged_at_its_last_loop_and_a_step_at_its_own(sql, step, judged):
+    events = [
+        loop_event(pts.ReadoutEvent, f"e{n}", loop_index=n, final_correct=n < 3).model_copy(
+            update={"task_depth": 1, "intermediate_correct": step if n == 1 else None}
+        )
+        for n in (1, 2, 3)
+    ]
+    store("warehouse", "r", events)
+    assert sql("select accuracy from scored_examples") == [{"accuracy": judged}]
+    assert sql("select final_accuracy from sweep_summary") == [{"final_accuracy": judged}]

@@ -37,6 +37,18 @@ def test_each_exhibit_is_just_what_its_sql_gives(cli):
     assert cli("sql", chosen[0]["curve"].sql).code == 0
 
 
+def test_a_chain_that_two_runs_found_is_shown_once(every_run, cli):
+    run_id = every_run()["all"]
+
+    def chains():
+        with open_contents(Warehouse(), [run_id]) as contents:
+            return [len(f.chains) for page in contents.traces(9).items for f in page.findings]
+
+    before = chains()
+    assert cli("link", "--run", run_id).code == 0
+    assert chains() == before and any(before)
+
+
 def test_the_rollouts_of_each_side_give_the_events_own_rates():
     warehouses.copy_every_kind()  # adaptive, bisected and regraded
     with open_contents(Warehouse()) as contents:

@@ -12,7 +12,7 @@ from pts.schema.records import Manifest
 from pts.store.run_writer import RunWriter
 from pts.store.warehouse import Warehouse
 from pts.store.writer import Writer
-from tests.samples import legacy_token, read_jsonl, store, token, write_jsonl
+from tests.samples import legacy_token, loop_event, read_jsonl, store, token, write_jsonl
 
 A, B, C = (letter * 32 for letter in "abc")
 EXPORT = ["export", "--format", "causal_events", "--output-path", "out.jsonl"]
@@ -284,6 +284,15 @@ def test_a_run_is_linked_and_read_though_another_is_damaged(every_run, cli, sql)
     assert linked.code == 0 and "2 links" in linked.out
     assert sql(chains.format("latest"), "--run", "latest") == expected != []
     assert "is damaged" in cli("link").error
+
+
+def test_named_sweeps_are_compared_though_another_is_damaged(cli, sql):
+    for run_id in (A, B, C):
+        store("warehouse", run_id, [loop_event(pts.ReadoutEvent, run_id, task_depth=1)])
+    files_of(C, but=["runs"])[0].write_bytes(b"PAR1")
+    assert sql("select run_id from compare_to_reference('aa', ['bb'])") == [{"run_id": B}]
+    assert sql("select loops from compare_sweeps('aa', 'bb')") == [{"loops": 1}]
+    assert "is damaged" in cli("sql", "from compare_to_reference('aa')").error
 
 
 def test_a_damaged_manifest_is_a_damaged_run(three, cli, sql):
