@@ -2,7 +2,6 @@
 
 import os
 import random
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -31,6 +30,7 @@ from pts.runners.search.pairs import NoPartnerError, Partner, helps, hint_of
 from pts.schema import records
 from pts.schema.events import EVENT_TOKEN, CausalReasoningEvent
 from pts.schema.scales import reaches
+from pts.store.files import temporary_folder
 from pts.store.runs import run_records
 from pts.store.warehouse import Warehouse
 from pts.text import count_of
@@ -164,8 +164,9 @@ def _sampled(pivots: list[Judged], quotas: list[int], job: Export) -> list[Partn
     if keeper and keeper.exists() and not os.access(keeper.path, os.W_OK):
         job.observer.note(f"{keeper.path} cannot be written, so the rollouts are not kept.")
         keeper = None
-    with tempfile.TemporaryDirectory(prefix="pts-") as folder:
-        warehouse, settings = keeper or Warehouse(folder), PairSettings.taken_from(job.settings)
+    with temporary_folder() as folder:
+        warehouse = keeper or Warehouse(folder / "warehouse")
+        settings = PairSettings.taken_from(job.settings)
         pairs = Pairs(
             settings, warehouse, job.observer, pivots, quotas=quotas, source=job.warehouse
         )

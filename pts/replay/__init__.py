@@ -1,8 +1,6 @@
 """`pts replay`: a stored run, made again in a scratch warehouse and compared row by row."""
 
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pts.errors import PtsError
@@ -18,6 +16,7 @@ from pts.runners.observer import Observer
 from pts.runners.places import source_of
 from pts.runners.settings import Behaviour, Execution, Trust
 from pts.store.comparison import Comparison, compare_run
+from pts.store.files import temporary_folder
 from pts.store.provenance import provenance
 from pts.store.runs import find_run, run_rows
 from pts.store.warehouse import Warehouse
@@ -54,8 +53,8 @@ def replay(warehouse: Warehouse, run: Run, overrides: Overrides, observer: Obser
     if overrides.workers and not issubclass(job.settings_type, Execution):
         raise PtsError(f"a run of the kind {run['kind']} does not run on Ray")
     refuse_other_runtime(run)
-    with tempfile.TemporaryDirectory() as folder, threads_of(run["threads"]):
-        scratch = Scratch(Path(folder), warehouse, run)
+    with temporary_folder() as folder, threads_of(run["threads"]):
+        scratch = Scratch(folder / "warehouse", warehouse, run)
         run_id = run_job(job.again(run, _values(run, overrides), scratch, observer))
         # A changed input can give the id of another finished run, which then stores nothing.
         refuse_other_run(run, find_run(scratch, run_id))

@@ -12,7 +12,7 @@ from pts.schema.tables import EVENT_TABLES, TABLES, Table
 from pts.sql import literal
 from pts.store.duck import fetch, reading_connection
 from pts.store.ledger import Segment
-from pts.store.references import needed_by, runs_needed
+from pts.store.references import EVENTS, needed_by, runs_needed
 from pts.store.run_index import OF_RUNS, run_index
 from pts.store.scans import scan
 from pts.store.warehouse import Warehouse
@@ -28,7 +28,6 @@ DERIVED = {
     READ_TRACES: "One row per run and trace that it may read: its own, or its source's.",
 }
 _SMALL_BYTES = 500_000
-_EVENTS = [table.name for table in EVENT_TABLES]
 _OF_TRACES = [
     n for n, t in TABLES.items() if "trace_id" in t.columns and "loop_index" not in t.columns
 ]
@@ -36,17 +35,17 @@ _OF_TRACES = [
 
 def tables_behind(names: Iterable[str]) -> set[str]:
     """Return these names of the `stored` schema, with the tables that they are made of."""
-    parts = {ALL_KINDS: _EVENTS, READ_TRACES: ["traces"]}
+    parts = {ALL_KINDS: EVENTS, READ_TRACES: ["traces"]}
     return {part for name in names for part in (name, *parts.get(name, ()))}
 
 
 def _made_from(warehouse: Warehouse, run_ids: Collection[str]) -> set[str]:
     index = run_index(warehouse)
     found = index.with_sources(run_ids)
-    if not any(index.may_read_any(run_id) for run_id in found - index.holders(*_EVENTS)):
+    if not any(index.may_read_any(run_id) for run_id in found - index.holders(*EVENTS)):
         return found
     # Whether it refers to a damaged run cannot be told.
-    held = (s for table in (*_EVENTS, "traces") for s in index.by_table[table])
+    held = (s for table in (*EVENTS, "traces") for s in index.by_table[table])
     unknown = {s.run_id for s in held if warehouse.damage(s, by_hash=True)} - index.retracted
     return needed_by(runs_needed(warehouse), found) | unknown
 
@@ -62,10 +61,10 @@ class StoredViews:
         self, warehouse: Warehouse, run_ids: Collection[str] | None = None, *, alone: bool = False
     ) -> None:
         self.index = run_index(warehouse)
-        is_alone = alone and run_ids is not None
-        self.shown = (
-            _made_from(warehouse, run_ids or ()) if is_alone else self.index.read_with(run_ids)
-        )
+        if alone and run_ids is not None:
+            self.shown = _made_from(warehouse, run_ids)
+        else:
+            self.shown = self.index.read_with(run_ids)
         self._warehouse, self._is_whole = warehouse, run_ids is None
         self._queries: dict[str, str] = {}
 
@@ -80,11 +79,11 @@ class StoredViews:
         sizes = {n: sum(s.size for s in self._own(t, self.shown)) for n, t in TABLES.items()}
         is_whole = not self.index.holders("memberships") & self.shown  # or else it may inherit
         small = [name for name, size in sizes.items() if size < _SMALL_BYTES and name not in harmed]
-        return [name for name in small if name != "runs" and (is_whole or name not in _EVENTS)]
+        return [name for name in small if name != "runs" and (is_whole or name not in EVENTS)]
 
     def _query(self, name: str) -> str:
         if name == ALL_KINDS:
-            return " union all by name ".join(f"from stored.{kind}" for kind in _EVENTS)
+            return " union all by name ".join(f"from stored.{kind}" for kind in EVENTS)
         if name == READ_TRACES:
             return self._read_traces()
         if name == RUN_FACTS:
@@ -95,7 +94,7 @@ class StoredViews:
             return self._runs()
         table = TABLES[name]
         parts = [self._scan(table, self.shown), *self._failing(table, self.shown)]
-        if name in _EVENTS and (inherited := self.inherited(table, self.shown)):
+        if name in EVENTS and (inherited := self.inherited(table, self.shown)):
             parts.append(inherited)
             hidden = self.index.holders(name) - self.shown
             for heir in self._heirs_of_damage(table, hidden):
